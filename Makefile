@@ -7,6 +7,9 @@ COMPILE = $(UV) pip compile --no-header --no-annotate
 EVERYTHING = -c requirements/test.txt -r requirements/test.in -e '.[langgraph,local,mcp]'
 FOR_LAMBDA = --python-version 3.13 --python-platform aarch64-manylinux_2_34
 
+# make would read the $ of Fields=$ as one of its own variables.
+unexport ARGS
+
 .PHONY: demo test lint test-packaging bench bench-scale histories recall build deploy generate pins
 
 demo: $(VENV)/demo
@@ -45,7 +48,8 @@ build: .venv-sam/ready
 	$(SAM) build
 
 deploy: build
-	$(SAM) deploy $(ARGS)
+	$(SAM) deploy $(value ARGS)
+	@echo "Now prove it in your account: dynamem check --stack <the stack's name>"
 
 generate: $(VENV)/test
 	$(BIN)/python -m scripts.openapi > docs/openapi.json

@@ -32,11 +32,35 @@ Parameters:
     MinValue: 0
     MaxValue: 52560000
     Description: For a put that names no ttl. 0 is never.
+  TtlSlackPercent:
+    Type: Number
+    Default: 5
+    MinValue: 0
+    MaxValue: 50
+    Description: How far past its TTL a recall extends a memory. More means fewer writes.
   RefreshOnRead:
     Type: String
     Default: "true"
     AllowedValues: ["true", "false"]
     Description: For a read that names no refresh_ttl.
+  FactsModelId:
+    Type: String
+    Default: ""
+    Description: A Bedrock chat model or inference profile that distils messages into facts. Empty is off.
+    AllowedPattern: '^([a-z0-9-]+\.[a-z0-9][a-z0-9.:-]*)?$'
+    ConstraintDescription: must be a model or profile id, such as us.amazon.nova-lite-v1:0
+  FactsDelaySeconds:
+    Type: Number
+    Default: 30
+    MinValue: 0
+    MaxValue: 300
+    Description: How long a namespace must be quiet before its new messages go to that model.
+  FactsCallsPerMinute:
+    Type: String
+    Default: "60"
+    AllowedPattern: '^[1-9][0-9]{0,8}$'
+    ConstraintDescription: must be a whole number above 0
+    Description: Bounds calls to that model, across all namespaces.
   JwtIssuer:
     Type: String
     Default: ""
@@ -68,10 +92,22 @@ Parameters:
     Default: ""
     Description: The KMS key that encrypts that table, if `dynamem setup` prints one.
   EmbedCallsPerMinute:
-    Type: Number
-    Default: 5000
-    MinValue: 1
+    Type: String  # A Number could have a fraction.
+    Default: "5000"
+    AllowedPattern: '^[1-9][0-9]{0,8}$'
+    ConstraintDescription: must be a whole number above 0
     Description: Bounds background calls to Bedrock. Keep it under your quota, which searches share.
+  QueueConcurrency:
+    Type: Number
+    Default: 2
+    MinValue: 2
+    MaxValue: 1000
+    Description: Functions that each queue may run at once. The default suits a new account's quota of 10.
+  Tracing:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Trace the functions with X-Ray, which can cost as much as everything else.
   RequestsPerSecond:
     Type: Number
     Default: 200
@@ -96,8 +132,48 @@ Rules:
             - !Not [!Equals [!Ref ExistingTableName, ""]]
             - !Not [!Equals [!Ref ExistingStreamArn, ""]]
         AssertDescription: Give both ExistingTableName and ExistingStreamArn, or neither.
+  # The index's size cannot be corrected later, so one that the model cannot give must not deploy.
+  TitanDimensions:
+    RuleCondition: !Contains
+      - ["amazon.titan-embed-text-v2:0", "us.amazon.titan-embed-text-v2:0", "eu.amazon.titan-embed-
+         text-v2:0", "apac.amazon.titan-embed-text-v2:0", "global.amazon.titan-embed-
+         text-v2:0"]
+      - !Ref EmbeddingModelId
+    Assertions:
+      - Assert: !Contains [["256", "512", "1024"], !Ref Dimensions]
+        AssertDescription: Titan V2 gives 256, 512 or 1024 Dimensions.
+  NovaDimensions:
+    RuleCondition: !Contains
+      - ["amazon.nova-2-multimodal-embeddings-v1:0", "us.amazon.nova-2-multimodal-embeddings-v1:0",
+         "eu.amazon.nova-2-multimodal-embeddings-v1:0", "apac.amazon.nova-2-multimodal-
+         embeddings-v1:0", "global.amazon.nova-2-multimodal-embeddings-v1:0"]
+      - !Ref EmbeddingModelId
+    Assertions:
+      - Assert: !Contains [["256", "384", "1024", "3072"], !Ref Dimensions]
+        AssertDescription: Nova gives 256, 384, 1024 or 3072 Dimensions.
+  CohereV3Dimensions:
+    RuleCondition: !Contains
+      - ["cohere.embed-english-v3", "us.cohere.embed-english-v3", "eu.cohere.embed-english-v3",
+         "apac.cohere.embed-english-v3", "global.cohere.embed-english-v3", "cohere.embed-
+         multilingual-v3", "us.cohere.embed-multilingual-v3", "eu.cohere.embed-
+         multilingual-v3", "apac.cohere.embed-multilingual-v3", "global.cohere.embed-
+         multilingual-v3"]
+      - !Ref EmbeddingModelId
+    Assertions:
+      - Assert: !Contains [["1024"], !Ref Dimensions]
+        AssertDescription: Cohere v3 gives 1024 Dimensions.
+  CohereV4Dimensions:
+    RuleCondition: !Contains
+      - ["cohere.embed-v4:0", "us.cohere.embed-v4:0", "eu.cohere.embed-v4:0",
+         "apac.cohere.embed-v4:0", "global.cohere.embed-v4:0"]
+      - !Ref EmbeddingModelId
+    Assertions:
+      - Assert: !Contains [["256", "512", "1024", "1536"], !Ref Dimensions]
+        AssertDescription: Cohere v4 gives 256, 512, 1024 or 1536 Dimensions.
 
 Conditions:
+  UseFacts: !Not [!Equals [!Ref FactsModelId, ""]]
+  UseTracing: !Equals [!Ref Tracing, "true"]
   CreateTables: !Equals [!Ref ExistingTableName, ""]
   UseExistingKey: !Not [!Equals [!Ref ExistingKeyArn, ""]]
   UseJwt: !Not [!Equals [!Ref JwtIssuer, ""]]
@@ -115,7 +191,7 @@ Globals:
     Handler: app.handler
     MemorySize: 1024
     Timeout: 29
-    Tracing: Active
+    Tracing: !If [UseTracing, Active, PassThrough]
     Layers: [!Ref CoreLayer]
     Environment:
       Variables:
@@ -127,12 +203,17 @@ Globals:
         DISTANCE_FUNCTION: !Ref DistanceFunction
         DEFAULT_TTL_MINUTES: !Ref DefaultTtlMinutes
         REFRESH_ON_READ: !Ref RefreshOnRead
+        TTL_SLACK_PERCENT: !Ref TtlSlackPercent
         GRANTS: !Ref Grants
         EMBED_CALLS_PER_MINUTE: !Ref EmbedCallsPerMinute
         REFRESH_QUEUE_URL: !Ref RefreshQueue
         RETRY_QUEUE_URL: !Ref RetryQueue
-        SETTLE_QUEUE_URL: !Ref SettleQueue
         DEAD_LETTER_QUEUE_URL: !Ref DeadLetterQueue
+        FACTS_MODEL_ID: !Ref FactsModelId
+        FACTS_DELAY_SECONDS: !Ref FactsDelaySeconds
+        FACTS_CALLS_PER_MINUTE: !Ref FactsCallsPerMinute
+        FACTS_QUEUE_URL: !If [UseFacts, !Ref FactsQueue, ""]
+        AWS_NEW_RETRIES_2026: "true"  # After a dropped connection, wait 25 ms and not a second.
         LOCAL_ENDPOINT_URL: ""  # `sam local invoke` can override only what is declared.
 
 Resources:
@@ -141,13 +222,14 @@ Resources:
   MemoriesTable:
     Type: AWS::DynamoDB::Table
     Condition: CreateTables
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
       AttributeDefinitions:
         - {AttributeName: PK, AttributeType: S}
         - {AttributeName: SK, AttributeType: S}
+        - {AttributeName: created_at, AttributeType: S}
       KeySchema:
         - {AttributeName: PK, KeyType: HASH}
         - {AttributeName: SK, KeyType: RANGE}
@@ -156,6 +238,14 @@ Resources:
       TimeToLiveSpecification: {AttributeName: expires_at, Enabled: true}
       # The embed function reads each row anew, so the stream need carry no text.
       StreamSpecification: {StreamViewType: KEYS_ONLY}
+      GlobalSecondaryIndexes:
+        - IndexName: timeline
+          KeySchema:
+            - {AttributeName: PK, KeyType: HASH}
+            - {AttributeName: created_at, KeyType: RANGE}
+          Projection:
+            ProjectionType: INCLUDE
+            NonKeyAttributes: [value, index_paths, updated_at, expires_at]
       VectorIndexes:
         - IndexName: memory-vector-index
           VectorAttribute: {AttributeName: embedding}
@@ -167,7 +257,7 @@ Resources:
   MetaTable:
     Type: AWS::DynamoDB::Table
     Condition: CreateTables
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
@@ -188,22 +278,24 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 180
+      VisibilityTimeout: 200
       RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 10}
 
-  RetryQueue:  # Memories whose embedding hit a passing failure.
+  RetryQueue:  # Memories for the pipeline to look at again.
     Type: AWS::SQS::Queue
     Properties:
       SqsManagedSseEnabled: true
       VisibilityTimeout: 1440
       RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 10}
 
-  SettleQueue:  # Journal rows to remove once the index has caught up.
+  FactsQueue:  # Namespaces with new, edited or deleted messages.
     Type: AWS::SQS::Queue
+    Condition: UseFacts
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 250  # The exception: searches may be incomplete while a message waits.
-      RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 10}
+      VisibilityTimeout: 720
+      MessageRetentionPeriod: 1209600
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 100}
 
   DeadLetterQueue:
     Type: AWS::SQS::Queue
@@ -234,7 +326,7 @@ Resources:
   ItemsFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Put, get, delete, batch, erase and list_namespaces
+      Description: Writes, and the reads that never call a model
       CodeUri: functions/items/
       Role: !GetAtt ItemsRole.Arn
       LoggingConfig: {LogGroup: !Ref ItemsLogs}
@@ -242,7 +334,7 @@ Resources:
   SearchFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Search and status
+      Description: Search, recall, count and status
       CodeUri: functions/search/
       Role: !GetAtt SearchRole.Arn
       LoggingConfig: {LogGroup: !Ref SearchLogs}
@@ -267,7 +359,6 @@ Resources:
             Stream: !If [CreateTables, !GetAtt MemoriesTable.StreamArn, !Ref ExistingStreamArn]
             StartingPosition: TRIM_HORIZON
             BatchSize: 100
-            ParallelizationFactor: 2
             BisectBatchOnFunctionError: true
             # An hour short of the stream's retention, so that a loss leaves a dead letter.
             MaximumRecordAgeInSeconds: 82800
@@ -279,13 +370,7 @@ Resources:
             Queue: !GetAtt RetryQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig: {MaximumConcurrency: 4}
-        Settlements:
-          Type: SQS
-          Properties:
-            Queue: !GetAtt SettleQueue.Arn
-            BatchSize: 10
-            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref QueueConcurrency}
 
   RefreshTtlFunction:
     Type: AWS::Serverless::Function
@@ -294,14 +379,38 @@ Resources:
       CodeUri: functions/refresh_ttl/
       Role: !GetAtt RefreshTtlRole.Arn
       LoggingConfig: {LogGroup: !Ref RefreshTtlLogs}
-      MemorySize: 256
+      MemorySize: 512
       Events:
         Refreshes:
           Type: SQS
           Properties:
             Queue: !GetAtt RefreshQueue.Arn
-            BatchSize: 10
+            # Refreshes that come here have 15 minutes to spare, and batches cost less.
+            BatchSize: 50
+            MaximumBatchingWindowInSeconds: 20
             FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref QueueConcurrency}
+
+  ExtractFunction:
+    Type: AWS::Serverless::Function
+    Condition: UseFacts
+    Properties:
+      Description: Distils messages into facts
+      CodeUri: functions/extract/
+      Role: !GetAtt ExtractRole.Arn
+      LoggingConfig: {LogGroup: !Ref ExtractLogs}
+      Layers: [!Ref LangchainLayer]
+      MemorySize: 512  # It mostly waits for the model.
+      Timeout: 120
+      RecursiveLoop: Allow  # It wakes itself through its queue, for retries and long backlogs.
+      Events:
+        WakeUps:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt FactsQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref QueueConcurrency}
 
   # ---- Roles and logs
 
@@ -312,7 +421,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref TracingPolicy]
+      ManagedPolicyArns: [!If [UseTracing, !Ref TracingPolicy, !Ref AWS::NoValue]]
       Policies:
         - PolicyName: work
           PolicyDocument:
@@ -322,7 +431,7 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt ItemsLogs.Arn
               - Effect: Allow
-                Action: [dynamodb:BatchGetItem, dynamodb:BatchWriteItem, dynamodb:Query, dynamodb:UpdateItem]
+                Action: [dynamodb:BatchGetItem, dynamodb:BatchWriteItem, dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
                 Resource:
                   Fn::Sub:
                     - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
@@ -348,7 +457,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref TracingPolicy, !Ref ModelPolicy]
+      ManagedPolicyArns: [!If [UseTracing, !Ref TracingPolicy, !Ref AWS::NoValue], !Ref ModelPolicy]
       Policies:
         - PolicyName: work
           PolicyDocument:
@@ -370,14 +479,20 @@ Resources:
                     - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
                     - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
               - Effect: Allow
-                Action: [dynamodb:BatchGetItem, dynamodb:Query, dynamodb:Scan]
+                Action: [dynamodb:Query]
+                Resource:
+                  Fn::Sub:
+                    - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/timeline
+                    - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
+              - Effect: Allow
+                Action: [dynamodb:BatchGetItem, dynamodb:Query, dynamodb:Scan, dynamodb:UpdateItem]
                 Resource:
                   Fn::Sub:
                     - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}-meta
                     - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
               - Effect: Allow
                 Action: [sqs:SendMessage]
-                Resource: !GetAtt RefreshQueue.Arn
+                Resource: [!GetAtt RefreshQueue.Arn, !GetAtt RetryQueue.Arn]
               - Effect: Allow
                 Action: [sqs:GetQueueAttributes]
                 Resource: [!GetAtt RetryQueue.Arn, !GetAtt DeadLetterQueue.Arn]
@@ -393,7 +508,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref TracingPolicy, !Ref ModelPolicy]
+      ManagedPolicyArns: [!If [UseTracing, !Ref TracingPolicy, !Ref AWS::NoValue], !Ref ModelPolicy]
       Policies:
         - PolicyName: work
           PolicyDocument:
@@ -418,17 +533,17 @@ Resources:
                     - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
                     - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
               - Effect: Allow
-                Action: [dynamodb:BatchGetItem, dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
+                Action: [dynamodb:BatchGetItem, dynamodb:BatchWriteItem, dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
                 Resource:
                   Fn::Sub:
                     - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}-meta
                     - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
               - Effect: Allow
                 Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage, sqs:SendMessage]
-                Resource: [!GetAtt RetryQueue.Arn, !GetAtt SettleQueue.Arn]
+                Resource: !GetAtt RetryQueue.Arn
               - Effect: Allow
                 Action: [sqs:SendMessage]
-                Resource: !GetAtt DeadLetterQueue.Arn
+                Resource: [!GetAtt DeadLetterQueue.Arn, !If [UseFacts, !GetAtt FactsQueue.Arn, !Ref AWS::NoValue]]
 
   EmbedLogs:
     Type: AWS::Logs::LogGroup
@@ -441,7 +556,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref TracingPolicy]
+      ManagedPolicyArns: [!If [UseTracing, !Ref TracingPolicy, !Ref AWS::NoValue]]
       Policies:
         - PolicyName: work
           PolicyDocument:
@@ -464,8 +579,57 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties: {RetentionInDays: !Ref LogRetentionDays}
 
+  ExtractRole:
+    Type: AWS::IAM::Role
+    Condition: UseFacts
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!If [UseTracing, !Ref TracingPolicy, !Ref AWS::NoValue]]
+      Policies:
+        - PolicyName: work
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ExtractLogs.Arn
+              - Effect: Allow
+                Action: [dynamodb:BatchGetItem, dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
+                Resource:
+                  Fn::Sub:
+                    - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                    - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
+              - Effect: Allow
+                Action: [dynamodb:ConditionCheckItem, dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
+                Resource:
+                  Fn::Sub:
+                    - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}-meta
+                    - Name: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]
+              - Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage, sqs:SendMessage]
+                Resource: !GetAtt FactsQueue.Arn
+              - Effect: Allow
+                Action: [bedrock:InvokeModel]
+                # The id is a model's or a profile's, and a profile routes to any of several Regions.
+                Resource:
+                  - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}::foundation-model/${FactsModelId}
+                  - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/${FactsModelId}
+                  - Fn::Sub:
+                      - arn:${AWS::Partition}:bedrock:*::foundation-model/${Provider}.${Model}*
+                      - Provider: !Select [1, !Split [".", !Sub "${FactsModelId}.."]]
+                        Model: !Select [2, !Split [".", !Sub "${FactsModelId}.."]]
+
+  ExtractLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: UseFacts
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
   TracingPolicy:
     Type: AWS::IAM::ManagedPolicy
+    Condition: UseTracing
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -478,7 +642,12 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: UseExistingKey
     Properties:
-      Roles: [!Ref ItemsRole, !Ref SearchRole, !Ref EmbedRole, !Ref RefreshTtlRole]
+      Roles:
+        - !Ref ItemsRole
+        - !Ref SearchRole
+        - !Ref EmbedRole
+        - !Ref RefreshTtlRole
+        - !If [UseFacts, !Ref ExtractRole, !Ref AWS::NoValue]
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -583,6 +752,7 @@ Resources:
       Principal: apigateway.amazonaws.com
       SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/*
 
+  # AuthorizationType is always stated: left out, CloudFormation keeps a route's old authorizer.
   PutRoute:
     Type: AWS::ApiGatewayV2::Route
     Properties:
@@ -646,6 +816,51 @@ Resources:
       AuthorizationType: !If [UseJwt, JWT, AWS_IAM]
       AuthorizerId: !If [UseJwt, !Ref JwtAuthorizer, !Ref AWS::NoValue]
 
+  UpdateRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: PATCH /store/items
+      Target: !Sub integrations/${ItemsIntegration}
+      AuthorizationType: !If [UseJwt, JWT, AWS_IAM]
+      AuthorizerId: !If [UseJwt, !Ref JwtAuthorizer, !Ref AWS::NoValue]
+
+  ImportRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: POST /store/import
+      Target: !Sub integrations/${ItemsIntegration}
+      AuthorizationType: !If [UseJwt, JWT, AWS_IAM]
+      AuthorizerId: !If [UseJwt, !Ref JwtAuthorizer, !Ref AWS::NoValue]
+
+  MessagesRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: POST /store/messages
+      Target: !Sub integrations/${ItemsIntegration}
+      AuthorizationType: !If [UseJwt, JWT, AWS_IAM]
+      AuthorizerId: !If [UseJwt, !Ref JwtAuthorizer, !Ref AWS::NoValue]
+
+  RecallRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: POST /store/recall
+      Target: !Sub integrations/${SearchIntegration}
+      AuthorizationType: !If [UseJwt, JWT, AWS_IAM]
+      AuthorizerId: !If [UseJwt, !Ref JwtAuthorizer, !Ref AWS::NoValue]
+
+  CountRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref Api
+      RouteKey: POST /store/count
+      Target: !Sub integrations/${SearchIntegration}
+      AuthorizationType: !If [UseJwt, JWT, AWS_IAM]
+      AuthorizerId: !If [UseJwt, !Ref JwtAuthorizer, !Ref AWS::NoValue]
+
   StatusRoute:
     Type: AWS::ApiGatewayV2::Route
     Properties:
@@ -688,6 +903,58 @@ Resources:
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 82000000
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  # A stream that invokes nothing has no age, so the two alarms above would stay quiet.
+  StreamSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The table is being written, and the embed function is not being invoked.
+      Metrics:
+        - Id: silent
+          Expression: IF(writes > 0 AND FILL(invocations, 0) == 0, 1, 0)
+        - Id: writes
+          ReturnData: false
+          MetricStat:
+            Metric: {Namespace: AWS/DynamoDB, MetricName: ConsumedWriteCapacityUnits, Dimensions: [{Name: TableName, Value: !If [CreateTables, !Ref MemoriesTable, !Ref ExistingTableName]}]}
+            Period: 300
+            Stat: Sum
+        - Id: invocations
+          ReturnData: false
+          MetricStat:
+            Metric: {Namespace: AWS/Lambda, MetricName: Invocations, Dimensions: [{Name: FunctionName, Value: !Ref EmbedFunction}]}
+            Period: 300
+            Stat: Sum
+      EvaluationPeriods: 12
+      DatapointsToAlarm: 2
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ThrottlesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda is refusing requests. Raise the account's concurrency quota.
+      Metrics:
+        - Id: throttles
+          Expression: FILL(items, 0) + FILL(searches, 0)
+        - Id: items
+          ReturnData: false
+          MetricStat:
+            Metric: {Namespace: AWS/Lambda, MetricName: Throttles, Dimensions: [{Name: FunctionName, Value: !Ref ItemsFunction}]}
+            Period: 300
+            Stat: Sum
+        - Id: searches
+          ReturnData: false
+          MetricStat:
+            Metric: {Namespace: AWS/Lambda, MetricName: Throttles, Dimensions: [{Name: FunctionName, Value: !Ref SearchFunction}]}
+            Period: 300
+            Stat: Sum
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 5
       TreatMissingData: notBreaching
       AlarmActions: [!Ref AlarmTopic]
 
@@ -766,18 +1033,35 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref AlarmTopic]
 
-  SettleQueueAgeAlarm:
+  FactsFailuresAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: UseFacts
     Properties:
-      AlarmDescription: The journal is not being cleared; searches may be incomplete.
+      AlarmDescription: The chat model keeps failing or answering nonsense. dynamem status says how.
+      Namespace: dynamem
+      MetricName: FactsFailures
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 1800  # Retries end up 15 minutes apart.
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 2
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  FactsQueueAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UseFacts
+    Properties:
+      AlarmDescription: Facts are not being extracted or retracted.
       Namespace: AWS/SQS
       MetricName: ApproximateAgeOfOldestMessage
-      Dimensions: [{Name: QueueName, Value: !GetAtt SettleQueue.QueueName}]
+      Dimensions: [{Name: QueueName, Value: !GetAtt FactsQueue.QueueName}]
       Statistic: Maximum
       Period: 300
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanOrEqualToThreshold
-      Threshold: 300
+      Threshold: 1800
       TreatMissingData: notBreaching
       AlarmActions: [!Ref AlarmTopic]
 
@@ -844,6 +1128,7 @@ Resources:
             "title": "Trouble", "region": "${AWS::Region}", "stat": "Sum", "period": 60,
             "metrics": [["dynamem", "IncompleteSearches", "service", "${AWS::StackName}"],
                         ["dynamem", "EmbeddingFailures", "service", "${AWS::StackName}"],
+                        ["dynamem", "PutsWithoutText", "service", "${AWS::StackName}"],
                         ["dynamem", "ServerErrors", "service", "${AWS::StackName}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Embedding lag (s)", "region": "${AWS::Region}", "stat": "Maximum", "period": 60,
@@ -854,8 +1139,12 @@ Resources:
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Queue age (s)", "region": "${AWS::Region}", "stat": "Maximum", "period": 60,
             "metrics": [["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${RefreshQueue.QueueName}"],
-                        ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${RetryQueue.QueueName}"],
-                        ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${SettleQueue.QueueName}"]]}}
+                        ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${RetryQueue.QueueName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Facts, if they are on", "region": "${AWS::Region}", "stat": "Sum", "period": 60,
+            "metrics": [["dynamem", "FactsCalls", "service", "${AWS::StackName}"],
+                        ["dynamem", "FactsFailures", "service", "${AWS::StackName}"],
+                        ["dynamem", "FactsTokens", "service", "${AWS::StackName}", {"yAxis": "right"}]]}}
         ]}
 
 Outputs:

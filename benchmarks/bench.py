@@ -15,9 +15,9 @@ import boto3
 from langchain_aws import BedrockEmbeddings
 
 from benchmarks import backend, hosts
-from dynamem.embeddings.models import TITAN
-from dynamem.usecases.environment import stack_context
-from dynamem.usecases.setup import prepare
+from dynamem.models.limits import TITAN
+from dynamem.wiring import stack_context
+from dynamem.operations.setup import prepare
 from tests.support.events import ENVIRONMENT
 from tests.support.offline import stay_on_loopback
 

@@ -15,7 +15,7 @@ from langgraph_checkpoint_aws import DynamoDBStore as Peer
 
 from benchmarks.backend import DYNAMODB, LATENCY, titan_like
 from benchmarks.bench import MONTH, memory, print_table
-from dynamem.embeddings.models import TITAN
+from dynamem.models.limits import TITAN
 from tests.support.fake_aws import FakeAws
 from tests.support.offline import stay_on_loopback
 from tests.support.rig import Rig

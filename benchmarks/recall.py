@@ -16,7 +16,7 @@ from langgraph_checkpoint_aws import DynamoDBStore as Peer
 
 from benchmarks.bench import print_table
 from dynamem import MemoryClient
-from dynamem.embeddings.models import TITAN
+from dynamem.models.limits import TITAN
 from dynamem.local.process import local_stack
 from tests.support.offline import stay_on_loopback
 

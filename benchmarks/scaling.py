@@ -87,7 +87,7 @@ def measure(size, file):
         clients = {
             "HTTP": MemoryClient(bench.url),
             "invoke": MemoryClient.from_stack("bench"),
-            "in process": store._client,
+            "in process": store.memory,
         }
         command = [sys.executable, "-m", "dynamem", "backfill", "--stack=bench"]
         for name, table, backfill in (

@@ -14,8 +14,8 @@ COMPILE = $(UV) run --quiet --no-project --python 3.13 python -m compileall -q -
 build-CoreLayer:
 	$(INSTALL)
 	cp -R dynamem "$(TARGET)"
-	cd "$(TARGET)" && rm -rf bin dynamem/cli dynamem/client dynamem/local dynamem/stores \
-		dynamem/mcp_server.py dynamem/__main__.py
+	cd "$(TARGET)" && rm -rf bin dynamem/cli dynamem/client dynamem/local \
+		dynamem/adapters dynamem/__main__.py
 	find "$(TARGET)" -name __pycache__ -prune -exec rm -rf {} +
 	$(COMPILE)
 

@@ -54,12 +54,26 @@ def sign(issuer):
 READS = {
     "get": lambda client, name: client.get(name, "k"),
     "list": lambda client, name: client.search(name),
-    "search": lambda client, name: client.search(name, query="tea"),
+    "search": lambda client, name: client.search(name, query="tea", scope="exact"),
     "search prefix": lambda client, name: client.search(name, query="tea", scope="prefix"),
-    "search several": lambda client, name: client.search(namespaces=[name], query="tea"),
+    "newest": lambda client, name: client.search(name, order="newest"),
+    "count": lambda client, name: client.count(name),
+    "recall": lambda client, name: client.recall(name, "tea", scope="exact"),
+    "recall several": lambda client, name: client.recall(
+        None, "tea", namespaces=[name], scope="prefix"
+    ),
+    "search several": lambda client, name: client.search(
+        namespaces=[name], query="tea", scope="exact"
+    ),
 }
 WRITES = {
     "put": lambda client, name: client.put(name, "k", {"text": "tea"}),
+    "update": lambda client, name: client.update(name, "k", {"n": 1}),
+    "import": lambda client, name: client.import_items(
+        [{"namespace": name, "key": "k", "value": {}}]
+    ),
+    "add_messages": lambda client, name: client.add_messages(name, [("user", "tea")]),
+    "erase some": lambda client, name: client.erase(name, filter={"n": 2}),
     "delete": lambda client, name: client.delete(name, "k"),
     "batch": lambda client, name: client.batch([{"op": "delete", "namespace": name, "key": "k"}]),
     "erase": lambda client, name: client.erase(name),
@@ -202,6 +216,16 @@ requests = st.one_of(
         st.sampled_from(["get", "delete"]),
         st.fixed_dictionaries({"namespace": namespace, "key": st.just("k")}),
     ),
+    st.tuples(
+        st.just("recall"),
+        st.fixed_dictionaries({"namespace": namespace, "query": st.just("tea"), "scope": scope}),
+    ),
+    st.tuples(
+        st.just("update"),
+        st.fixed_dictionaries(
+            {"namespace": namespace, "key": st.just("k"), "patch": st.just({"n": 1})}
+        ),
+    ),
     st.tuples(st.just("batch"), st.fixed_dictionaries({"ops": st.lists(write, max_size=2)})),
     st.tuples(st.just("erase"), st.fixed_dictionaries({"namespace": namespace, "scope": scope})),
     st.tuples(
@@ -218,6 +242,7 @@ requests = st.one_of(
             },
             optional={
                 "query": st.just("tea"),
+                "order": st.just("newest"),
                 "after": st.fixed_dictionaries({"namespace": namespace, "key": st.just("a")}),
             },
         ),

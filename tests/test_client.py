@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -23,7 +24,7 @@ from dynamem import (
     Throttled,
     Unavailable,
 )
-from dynamem.client.stack import stack_environment
+from dynamem.client.invoke import stack_environment
 from tests.support.fake_model import serving
 
 
@@ -116,7 +117,7 @@ def test_the_client_imports_no_langgraph():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True)
 
     assert "httpx" in modules
-    assert "lang" not in modules
+    assert not re.search("lang|boto", modules)
 
 
 def test_search_imports_no_langchain_with_titan(stack):
@@ -131,7 +132,7 @@ print("modules", *sys.modules)
     modules = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
 
     assert "botocore" in modules
-    assert not {"langchain_core", "numpy", "httpx"} & set(modules)
+    assert not {"langchain_core", "numpy", "httpx", "dynamem.facts"} & set(modules)
 
 
 @pytest.mark.parametrize(
@@ -154,11 +155,12 @@ def test_the_store_sends_ttl_and_refresh_only_when_given(server, config, given, 
     assert {name: fields[name] for name in fields.keys() & {"ttl", "refresh_ttl"}} == sent
 
 
-def test_the_store_warns_of_an_incomplete_search(server):
+def test_a_partial_store_warns_of_an_incomplete_search(server):
     server.replies = [(200, {"items": [], "complete": False})]
 
     with pytest.warns(IncompleteResultsWarning):
-        MemoryStore(server.url).search(("a",), query="b")
+        MemoryStore(server.url, partial=True).search(("a",), query="b")
+    assert json.loads(server.requests[0][-1])["partial"] is True
 
 
 def test_a_batch_runs_concurrently_and_leaves_the_event_loop_free(server):

@@ -13,9 +13,7 @@ from langchain_aws import BedrockEmbeddings
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 from dynamem import DynamoDBStore, InvalidRequest, MemoryClient, MemoryStore, TooLarge
-from dynamem.client.stack import stack_outputs
-
-pytestmark = pytest.mark.filterwarnings("ignore::dynamem.IncompleteResultsWarning")
+from dynamem.client.invoke import stack_outputs
 
 
 class Door:
@@ -30,7 +28,7 @@ class Door:
             }
             self.store = DynamoDBStore("in-process", index=index, ttl={"default_ttl": 60})
             self.store.setup()
-            self.client, self.table = self.store._client, "in-process"
+            self.client, self.table = self.store.memory, "in-process"
         else:
             self.client = (
                 MemoryClient(stack.url) if kind == "http" else MemoryClient.from_stack(stack.stack)

@@ -1,8 +1,8 @@
 """The stateful property test, and proof that it notices when a safeguard is gone."""
 
 import pytest
-
 from dynamem.storage.meta import Journal
+
 from dynamem.storage.table import Table
 from tests.histories.history import History
 

@@ -14,8 +14,6 @@ from pydantic import BaseModel
 from dynamem import DynamoDBStore, MemoryStore
 from tests.support.fake_model import vector_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::dynamem.IncompleteResultsWarning")
-
 
 @pytest.fixture(params=["service", "in-process"])
 def store(request, stack):
@@ -86,6 +84,7 @@ def test_the_mcp_client_remembers_recalls_and_forgets_in_one_namespace(stack, cl
             key = (await call("remember", text="Ann likes green tea"))["key"]
             found = await call("recall", query="tea", namespace=f"{root}.bob")
             assert [memory["key"] for memory in found["memories"]] == [key]
+            assert [memory["key"] for memory in (await call("list"))["memories"]] == [key]
             assert await call("forget", key="k") == {"forgotten": False}
             assert await call("forget", key=key) == {"forgotten": True}
             assert await call("recall", query="tea") == {"memories": [], "complete": True}

@@ -11,7 +11,7 @@ import pytest
 from langgraph_checkpoint_aws import DynamoDBStore as Peer
 
 from dynamem import DynamoDBStore, InvalidRequest, MemoryClient, SetupFailed, ValidationError
-from dynamem.client.stack import stack_outputs
+from dynamem.client.invoke import stack_outputs
 from dynamem.local.deploy import deploy
 from tests.support.fake_aws import FakeAws
 from tests.support.fake_dynamodb import AwsError

@@ -7,9 +7,7 @@ import pytest
 from msgspec import Raw
 
 from dynamem import Unavailable
-from dynamem.embeddings.bedrock import langchain_embedder, quick_embedder
-from dynamem.usecases.backfill import backfill
-from dynamem.usecases.setup import prepare
+from dynamem.models.bedrock import langchain_embedder, quick_embedder
 from tests.support.events import LAMBDA, stream_event
 from tests.support.fake_aws import FakeAws
 from tests.support.fake_dynamodb import AwsError
@@ -48,7 +46,7 @@ def test_a_raw_row_is_stamped_listed_embedded_and_embedded_again_on_change(rig):
 
 def test_rows_that_are_no_memories_harm_nothing(rig):
     rig.raw_put("u", "not-a-map", "text")
-    rig.raw_put("u", "odd", {"text": "a"}, expires_at=1.8e12, created_at=7, ttl_minutes="x")
+    rig.raw_put("u", "odd", {"text": "a"}, expires_at=1.8e12, created_at="7", ttl_minutes="x")
     rig.raw_put("a::b" + "x" * 2000, "unreachable", {"text": "b"})
     rig.put_texts(NS, {"good": "c"})
     rig.settle()
@@ -110,7 +108,7 @@ def test_what_is_given_up_on_is_marked_and_backfill_repairs_it(rig):
 
     [failure] = rig.client.status()["failures"]
     assert "AccessDeniedException" in failure["reason"]
-    assert backfill(rig.context()).embedded == 1
+    assert rig.backfill().embedded == 1
     assert rig.client.status()["healthy"]
 
 
@@ -136,7 +134,7 @@ def test_a_bad_memory_fails_alone_with_its_reason(model):
     rig.client.delete(NS, "huge")
     rig.settle()
     assert rig.client.status()["healthy"]
-    assert not [pk for pk, _ in rig.rows("memories-meta") if pk.startswith("journal")]
+    assert rig.meta_rows(("journal", "failures")) == []
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -205,22 +203,22 @@ def test_after_a_change_of_model_search_waits_for_a_whole_backfill(change):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        backfill(new.context(), interrupt)
+        new.backfill(interrupt)
     with pytest.raises(Unavailable, match="dynamem backfill"):
         new.client.search(NS, query="tea")
-    assert backfill(new.context()).embedded == 50
+    assert new.backfill().embedded == 50
     assert len(new.keys_for(NS, "tea")) == 10
-    assert backfill(new.context()).embedded == 0
+    assert new.backfill().embedded == 0
 
 
 @pytest.mark.parametrize("change", [{"EMBEDDING_MODEL_ID": COHERE}, {"FIELDS": "title"}])
 def test_adopted_vectors_are_kept_until_the_model_or_fields_change(change):
     first = Rig(DIMENSIONS="1024")
     first.raw_put("u", "k", {"text": "tea", "title": "van"}, embedding=[1] * 1024)
-    prepare(first.context(), for_stack=True, table_options={})
+    first.stack().setup.for_a_stack()
 
-    assert backfill(first.context()).embedded == 0
-    assert backfill(Rig(first.aws, DIMENSIONS="1024", **change).context()).embedded == 1
+    assert first.backfill().embedded == 0
+    assert Rig(first.aws, DIMENSIONS="1024", **change).backfill().embedded == 1
 
 
 def test_rolling_a_change_of_model_back_also_needs_a_backfill():
@@ -231,7 +229,7 @@ def test_rolling_a_change_of_model_back_also_needs_a_backfill():
 
     with pytest.raises(Unavailable, match="dynamem backfill"):
         first.client.search(NS, query="tea")
-    assert backfill(first.context()).embedded == 1
+    assert first.backfill().embedded == 1
     assert len(first.keys_for(NS, "tea")) == 2
 
 
@@ -253,7 +251,7 @@ def test_backfill_repairs_what_the_stream_lost(rig):
     rig.raw_put("raw", "k", {"text": "van"})
     rig.aws.dynamodb.stream.clear()
 
-    assert backfill(rig.context()).embedded == 31
+    assert rig.backfill().embedded == 31
     assert rig.client.search(NS, query="tea")["complete"]
     assert rig.client.list_namespaces() == [["raw"], NS]
 
@@ -264,7 +262,7 @@ def test_backfill_stops_at_once_even_while_it_waits_for_its_rate():
     rig.aws.before_call = lambda operation, _: operation == "invoke_model" and stop.set()
     started = rig.aws.time
 
-    assert backfill(rig.context(), stop=stop).embedded <= 2
+    assert rig.backfill(stop=stop).embedded <= 2
     assert rig.aws.time == started
 
 
@@ -273,7 +271,7 @@ def test_backfill_stops_with_the_cause_when_the_model_is_down(rig):
     rig.model.outage = "AccessDeniedException"
 
     with pytest.raises(Unavailable, match="AccessDeniedException"):
-        backfill(rig.context())
+        rig.backfill()
 
 
 def test_erase_leaves_no_row_that_names_the_prefix_while_the_stream_catches_up(rig):

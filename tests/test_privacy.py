@@ -12,12 +12,13 @@ from dynamem.lambdas.telemetry import METRICS
 from dynamem.rules.operations import OPERATIONS
 from tests.support.events import LAMBDA, operation_event, sqs_event, stream_event
 from tests.support.fake_dynamodb import AwsError
-from tests.support.rig import Rig
+from tests.support.rig import NOVA_LITE, Rig
 
 MARK = "xyzzy"
 PLACE = {"namespace": ["marked"], "key": "k"}
 PUT = {**PLACE, "value": {"text": MARK}, "ttl": 60}
 SEARCH = {"namespace_prefix": ["marked"], "query": MARK}
+SAID = {"role": "user", "name": MARK, "content": f"I like {MARK}"}
 REQUESTS = [
     ("put", PUT),
     ("put", {**PUT, "key": "rejected", "value": {"text": f"POISON {MARK}"}}),
@@ -31,10 +32,21 @@ REQUESTS = [
     ("batch", {"ops": [{"op": "put", **PUT}, {"op": MARK}]}),
     ("get", PLACE),
     ("search", SEARCH),
+    ("search", {**SEARCH, "partial": True}),
     ("search", {**SEARCH, "mode": "hybrid", "filter": {"text": MARK}}),
     ("search", {**SEARCH, "query": f"POISON {MARK}"}),
     ("search", {**SEARCH, "query": MARK * 2000}),
     ("search", {**SEARCH, "mode": MARK, "filter": {"text": {"$in": MARK}}}),
+    ("update", {**PLACE, "patch": {"note": MARK}}),
+    ("update", {**PLACE, "patch": {"note": MARK}, "if_version": MARK}),
+    ("import", {"items": [PUT]}),
+    ("add_messages", {"namespace": ["marked"], "messages": [SAID, {**SAID, "id": MARK}]}),
+    (
+        "add_messages",
+        {"namespace": ["marked"], "session": MARK, "messages": [{**SAID, "at": MARK}]},
+    ),
+    ("recall", {"namespace": ["marked"], "query": MARK}),
+    ("count", {"namespace_prefix": ["marked"], "filter": {"text": MARK}}),
     ("status", {}),
 ]
 
@@ -62,7 +74,7 @@ def exercise(rig):
         rig.aws.advance(100)
         for message in rig.aws.messages[:]:
             seen.append(message.body)
-            run(rig.refresh if message.queue == "refresh" else rig.embed, sqs_event([message.body]))
+            run(rig.handler_of(message.queue), sqs_event([message.body]))
     return seen
 
 
@@ -80,10 +92,13 @@ def test_marked_text_reaches_no_log_metric_queue_or_error(failure, capsys, caplo
         "search_vectors",
         "invoke_model",
         "send_message",
+        "converse",
+        "transact_write_items",
     ]
     seen = []
     for number, broken in enumerate(operations):
-        rig, turns = Rig(STACK_NAME=f"private-{id(failure)}-{number}"), itertools.cycle([0, 1, 1])
+        rig = Rig(STACK_NAME=f"private-{id(failure)}-{number}", FACTS_MODEL_ID=NOVA_LITE)
+        turns = itertools.cycle([1, 0, 1] if broken == "converse" else [0, 1, 1])
 
         def fail(operation, _, broken=broken, turns=turns):
             if operation == broken and next(turns):

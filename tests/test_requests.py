@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dynamem.client.stack import stack_outputs
+from dynamem.client.invoke import stack_outputs
 from dynamem.lambdas.api import RequestFailed
 from dynamem.rules.operations import OPERATIONS
 from tests.support.events import LAMBDA, http_event
@@ -34,6 +34,8 @@ CASES = [
     ("put", {**PUT, "value": [1]}, 422, "value: must be a JSON object"),
     ("put", {**PUT, "value": {"text": "x" * 360_000}}, 413, "value: is larger than 350 KB"),
     ("put", put_of("1e999"), 422, "value.n: a number must be finite"),
+    ("put", put_of("1e-400"), 422, "value.n: a number must be finite, and 0 or"),
+    ("put", put_of("12345678901234567.89"), 422, "value.n: this number would not come back"),
     ("put", put_of("9" * 5000), 422, "value.n: an integer may have at most 38 digits"),
     ("put", put_of("[" * 100_000 + "]" * 100_000), 422, "30 levels"),
     ("put", put_of('"\\ud800"'), 422, "value.n: is not valid Unicode"),
@@ -51,6 +53,13 @@ CASES = [
     ("batch", {"ops": [BATCH_PUT, {**BATCH_PUT, "key": ""}]}, 422, "ops[1].key"),
     ("batch", {"ops": [BATCH_PUT] * 101}, 422, "at most 100"),
     ("batch", {"ops": [{**PUT, "op": "spoiled"}]}, 422, "op must be put or delete"),
+    ("batch", {"ops": [{**BATCH_PUT, "if_absent": True}]}, 422, "is not allowed in a batch"),
+    ("update", {**PUT, "value": None, "patch": {}}, 422, "value: unknown field"),
+    ("count", {"namespace_prefix": [], "since": "2027-03-01"}, 422, "since: must be ISO 8601"),
+    ("search", {**SEARCH, "order": "newest"}, 422, "order: sorts a listing"),
+    ("recall", {"namespace": ["a"], "query": " "}, 422, "query: is blank"),
+    ("recall", {"namespace": ["a"], "query": "b", "max_tokens": 100_001}, 422, "max_tokens"),
+    ("add_messages", {"namespace": ["a"], "messages": [{"role": "user"}]}, 422, "[0].content"),
     ("erase", {"namespace": []}, 422, "namespace: needs at least one label"),
     ("search", {**SEARCH, "limit": 60, "offset": 41}, 422, "limit + offset: may be at most 100"),
     ("search", {**SEARCH, "limit": -1}, 422, "limit"),
@@ -112,7 +121,7 @@ namespace = st.lists(st.just("u") | labels, max_size=2)
 moment = st.datetimes(timezones=st.timezones()).map(lambda moment: moment.isoformat())
 count = st.integers(0, 30)
 place = {"namespace": namespace, "key": st.just("k") | any_text}
-operators = st.sampled_from(["$eq", "$gt", "$in", "$nin", "$exists", "text"])
+operators = st.sampled_from(["$eq", "$gt", "$in", "$nin", "$exists", "$all", "$or", "text", "a.b"])
 PLAUSIBLE = {
     **place,
     "value": objects,
@@ -128,7 +137,22 @@ PLAUSIBLE = {
     "filter": st.dictionaries(st.just("text"), st.dictionaries(operators, values)),
     "after": st.fixed_dictionaries(place),
     "min_score": st.floats(),
-    "refresh_ttl": st.booleans(),
+    **dict.fromkeys(["refresh_ttl", "partial", "if_absent", "overwrite"], st.booleans()),
+    **dict.fromkeys(["since", "until", "now"], moment),
+    **dict.fromkeys(["if_version", "session"], any_text),
+    "order": st.sampled_from(["newest", "oldest"]),
+    "patch": objects,
+    "max_tokens": st.integers(1, 300),
+    "items": st.lists(
+        st.fixed_dictionaries({**place, "value": junk}, optional={"updated_at": moment}), max_size=2
+    ),
+    "messages": st.lists(
+        st.fixed_dictionaries(
+            {"role": any_text, "content": any_text | st.text()},
+            optional={"id": any_text, "name": any_text, "at": moment},
+        ),
+        max_size=2,
+    ),
     "ops": st.lists(
         st.fixed_dictionaries({"op": st.just("put"), **place, "value": junk}), max_size=2
     ),
@@ -140,7 +164,11 @@ def requests(draw):
     op = draw(st.sampled_from(list(OPERATIONS)))
     fields = {}
     for name, field in OPERATIONS[op].request.model_fields.items():
-        if field.is_required() or name == "namespace_prefix" or draw(st.integers(0, 3)) == 3:
+        if (
+            field.is_required()
+            or name in ("namespace_prefix", "namespace")
+            or draw(st.integers(0, 3)) == 3
+        ):
             fields[name] = draw(junk if draw(st.integers(0, 14)) == 14 else PLAUSIBLE[name])
     return op, fields
 
@@ -160,7 +188,7 @@ def test_no_request_gives_a_server_error(filled, request):
         reply = filled.handlers[OPERATIONS[op].function]({"op": op, **fields}, LAMBDA)
     except RequestFailed as error:
         reply = str(error)
-        assert reply.startswith(("invalid: ", "too_large: "))
+        assert reply.startswith(("invalid: ", "too_large: ", "conflict: ", "not_found: "))
     json.dumps(reply, ensure_ascii=False, allow_nan=False).encode()
     filled.settle()
 
@@ -180,5 +208,5 @@ def test_no_bytes_give_a_server_error(filled, route, body, query):
     event = http_event(f"{route.method} {route.path}", base64.b64encode(body).decode(), query)
     reply = filled.handlers[route.function]({**event, "isBase64Encoded": True}, LAMBDA)
 
-    assert reply["statusCode"] in (200, 204, 400, 413, 422)
+    assert reply["statusCode"] in (200, 204, 400, 404, 409, 413, 422)
     json.dumps(reply, ensure_ascii=False).encode()

@@ -99,7 +99,15 @@ def test_filter_examples(value, wanted, expected):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"a": {"$regex": "x"}}, {"$or": []}, {"a": {"b": {"$in": 1}}}, {"a": {"$gt": True}}]
+    "wrong",
+    [
+        {"a": {"$regex": "x"}},
+        {"$or": []},
+        {"$and": [1]},
+        {"$or": [{"$gt": 1}]},
+        {"a": {"b": {"$in": 1}}},
+        {"a": {"$gt": True}},
+    ],
 )
 def test_a_filter_that_cannot_mean_anything_is_refused(wrong):
     with pytest.raises(InvalidRequest):

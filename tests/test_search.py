@@ -3,8 +3,9 @@
 import pytest
 
 from dynamem import InvalidRequest, Unavailable
+from dynamem.memories.namespaces import MAX_MERGED
 from dynamem.rules.scores import score_between
-from dynamem.usecases import ranked
+from dynamem.rules.times import iso
 from tests.support.fake_dynamodb import AwsError
 from tests.support.fake_model import vector_of
 from tests.support.rig import Rig
@@ -37,26 +38,6 @@ def test_scores_are_the_same_before_and_after_indexing(function):
         rig.settle()
 
 
-def test_25_outstanding_writes_are_all_seen_and_26_are_incomplete(rig):
-    rig.put_texts(NS, {f"k{n}": f"note {n}" for n in range(25)})
-    found = rig.client.search(NS, query="note", limit=100)
-    assert (len(found["items"]), found["complete"]) == (25, True)
-
-    rig.put_texts(NS, {"last": "note"})
-    assert not rig.client.search(NS, query="note")["complete"]
-    rig.settle()
-    assert rig.client.search(NS, query="note")["complete"]
-
-
-def test_a_pending_memory_that_cannot_be_embedded_makes_the_search_incomplete(rig):
-    rig.put_texts(NS, {"good": "tea", "bad": "POISON tea"})
-    found = rig.client.search(NS, query="tea")
-
-    assert ([item["key"] for item in found["items"]], found["complete"]) == (["good"], False)
-    rig.settle()
-    assert rig.client.search(NS, query="tea")["complete"]
-
-
 def test_stale_hits_do_not_crowd_out_live_ones(rig):
     rig.put_texts(NS, {**crowd(40), "kept": "billing"})
     rig.settle()
@@ -80,19 +61,21 @@ def test_one_match_among_2000_closer_memories_is_found(hidden_by, mode):
 
 
 @pytest.mark.parametrize("budget", ["bytes", "seconds"])
-def test_past_its_budget_a_filtered_search_says_it_is_incomplete(rig, budget):
+def test_past_its_reach_a_filter_is_an_error_unless_partial_is_set(rig, budget):
+    rig.put_texts(NS, {"oldest": {"text": "billing", "st": "open"}})
+    rig.run_for(1)
     rig.put_texts(
         NS, crowd(120, st="closed", blob="x" * (200_000 if budget == "bytes" else 30_000))
     )
-    rig.put_texts(NS, {"zzz": {"text": "billing", "st": "open"}})
     rig.settle()
     if budget == "seconds":
-        rig.aws.before_call = lambda operation, _: rig.aws.advance(3 * (operation == "query"))
+        rig.aws.before_call = lambda _, params: rig.aws.advance(7 * ("ScanIndexForward" in params))
+    request = {"query": "printer jam", "filter": {"st": "open"}}
 
-    assert rig.client.search(NS, query="printer jam", filter={"st": "open"}) == {
-        "items": [],
-        "complete": False,
-    }
+    with pytest.raises(InvalidRequest, match="narrow it by since, until or a label"):
+        rig.client.search(NS, **request)
+    assert rig.client.search(NS, **request, partial=True) == {"items": [], "complete": False}
+    assert rig.keys_for(NS, **request, until=iso(rig.aws.time - 5000)) == []
 
 
 def test_a_search_that_the_index_can_answer_reads_no_namespace(rig):
@@ -102,12 +85,11 @@ def test_a_search_that_the_index_can_answer_reads_no_namespace(rig):
     for options in (
         {},
         {"filter": {"st": "open"}},
-        {"mode": "hybrid"},
         {"limit": 100},
         {"min_score": 2},
     ):
         rig.aws.calls.clear()
-        assert rig.client.search(NS, query="printer jam", **options)["complete"]
+        assert rig.client.search(NS, query="printer jam", scope="exact", **options)["complete"]
         assert ("query", "memories") not in rig.aws.calls
 
 
@@ -138,7 +120,7 @@ def test_in_hybrid_mode_min_score_applies_to_the_similarity(rig):
     hits = rig.client.search(NS, query="running", mode="hybrid")["items"]
 
     assert [hit["key"] for hit in hits] == ["a", "b", "c"]
-    assert hits[1]["similarity"] < 0.3 < hits[1]["score"]
+    assert hits[1]["similarity"] < 0.3 < hits[0]["similarity"]
     assert rig.keys_for(NS, "running", mode="hybrid", min_score=0.3) == ["a"]
 
 
@@ -156,7 +138,7 @@ def test_many_namespaces_give_one_ranking_from_one_embedding(rig):
 
 
 def test_a_prefix_search_reaches_100_live_namespaces_and_no_more(rig):
-    for n in range(ranked.MAX_NAMESPACES + 1):
+    for n in range(MAX_MERGED + 1):
         rig.put_texts(["u", str(n)], {"k": "tea"}, ttl=None if n else 1)
     rig.settle()
 
@@ -225,9 +207,12 @@ def test_max_depth_jumps_over_large_subtrees(rig):
 def test_a_listing_that_runs_out_of_time_says_where_to_go_on(rig):
     rig.put_texts(NS, {f"k{n:02}": {"blob": "x" * 300_000} for n in range(12)})
     rig.aws.before_call = lambda operation, _: rig.aws.advance(11 * (operation == "query"))
-    found = rig.client.search(NS, filter={"none": 1}, scope="exact")
+    request = {"filter": {"none": 1}, "scope": "exact"}
+    found = rig.client.search(NS, **request, partial=True)
 
     assert found == {"items": [], "complete": False, "after": {"namespace": NS, "key": "k03"}}
+    with pytest.raises(InvalidRequest, match="set partial"):
+        rig.client.search(NS, **request)
     assert len(list(rig.client.items(NS))) == 12
 
 

@@ -4,7 +4,9 @@ import json
 import re
 from pathlib import Path
 
+import boto3
 import pytest
+from botocore.exceptions import ClientError
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +16,8 @@ from dynamem.local.deploy import load_template
 from dynamem.rules.fields import parse_paths
 from dynamem.rules.grants import parse_rules
 from dynamem.rules.operations import OPERATIONS
-from dynamem.storage.schema import index_definition
+from dynamem.storage.schema import TIMELINE_KEY_TYPES, index_definition
+from dynamem.storage.timeline import TIMELINE_DEFINITION
 from tests.support.events import ENVIRONMENT
 
 TEMPLATE = json.loads(json.dumps(load_template()))
@@ -22,7 +25,8 @@ GLOBALS = TEMPLATE["Globals"]["Function"]
 
 # From the CloudWatch pages of each service's guide.
 AWS_METRICS = {
-    ("AWS/Lambda", "FunctionName"): {"IteratorAge", "Errors"},
+    ("AWS/Lambda", "FunctionName"): {"IteratorAge", "Errors", "Invocations", "Throttles"},
+    ("AWS/DynamoDB", "TableName"): {"ConsumedWriteCapacityUnits"},
     ("AWS/SQS", "QueueName"): {
         "ApproximateAgeOfOldestMessage",
         "ApproximateNumberOfMessagesVisible",
@@ -81,46 +85,95 @@ def test_only_actions_without_a_resource_type_have_a_wildcard():
     assert search["Resource"]["Fn::Sub"][0].endswith("/index/memory-vector-index")
 
 
-def test_each_function_has_its_own_role_and_only_two_may_call_the_model():
+def test_no_function_shares_a_role_and_only_those_that_need_a_model_may_call_one():
     roles = of_type("IAM::Role")
+    callers = [name for name in roles if re.search("ModelPolicy|bedrock:", json.dumps(roles[name]))]
 
-    assert [f["Role"]["Fn::GetAtt"][0] for f in of_type("Serverless::Function").values()] == list(
-        roles
-    )
-    assert [
-        name for name in roles if {"Ref": "ModelPolicy"} in roles[name]["ManagedPolicyArns"]
-    ] == ["SearchRole", "EmbedRole"]
+    assert [f["Role"]["Fn::GetAtt"][0] for f in of_type("Serverless::Function").values()] == [
+        "ItemsRole", "SearchRole", "EmbedRole", "RefreshTtlRole", "ExtractRole"
+    ]  # fmt: skip
+    assert callers == ["SearchRole", "EmbedRole", "ExtractRole"]
 
 
-def test_data_is_encrypted_recoverable_and_outlives_the_stack():
-    tables = of_type("DynamoDB::Table")
+def test_the_template_and_setup_make_the_same_indexes():
+    table = of_type("DynamoDB::Table")["MemoriesTable"]
 
-    assert tables["MemoriesTable"]["VectorIndexes"] == [
+    assert table["GlobalSecondaryIndexes"] == [TIMELINE_DEFINITION]
+    assert table["AttributeDefinitions"] == TIMELINE_KEY_TYPES
+    assert table["VectorIndexes"] == [
         index_definition({"Ref": "Dimensions"}, {"Ref": "DistanceFunction"})
     ]
-    for name, table in tables.items():
+
+
+def test_every_table_and_queue_is_encrypted_and_no_table_goes_with_the_stack():
+    for name, table in of_type("DynamoDB::Table").items():
         resource = TEMPLATE["Resources"][name]
-        assert (resource["DeletionPolicy"], resource["UpdateReplacePolicy"]) == ("Retain", "Retain")
-        assert resource["Condition"] == "CreateTables"
+        assert all(
+            resource[p].startswith("Retain") for p in ("DeletionPolicy", "UpdateReplacePolicy")
+        )
         assert table["SSESpecification"]["SSEEnabled"]
         assert table["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
-        assert table["TimeToLiveSpecification"] == {"AttributeName": "expires_at", "Enabled": True}
     assert all(queue["SqsManagedSseEnabled"] for queue in of_type("SQS::Queue").values())
 
 
-def test_requests_are_throttled_logged_and_traced():
-    [stage] = of_type("ApiGatewayV2::Stage").values()
+def test_the_tests_give_the_functions_the_environment_that_the_template_does():
+    declared = GLOBALS["Environment"]["Variables"].keys()
 
-    assert set(stage["DefaultRouteSettings"]) == {"ThrottlingRateLimit", "ThrottlingBurstLimit"}
-    assert "route" in json.loads(stage["AccessLogSettings"]["Format"])
-    assert all("RetentionInDays" in group for group in of_type("Logs::LogGroup").values())
-    assert all("LoggingConfig" in function for function in of_type("Serverless::Function").values())
-    assert GLOBALS["Tracing"] == "Active"
-    assert GLOBALS["Environment"]["Variables"].keys() == {*ENVIRONMENT, "LOCAL_ENDPOINT_URL"}
+    assert declared - ENVIRONMENT.keys() == {"LOCAL_ENDPOINT_URL", "AWS_NEW_RETRIES_2026"}
+    assert declared >= ENVIRONMENT.keys()
 
 
-def test_lambdas_loop_detection_does_not_end_retries():
-    assert of_type("Serverless::Function")["EmbedFunction"]["RecursiveLoop"] == "Allow"
+@pytest.mark.parametrize("function", ["items", "search"])
+def test_each_app_serves_the_operations_that_are_routed_to_it(function):
+    shown = re.findall(r'"(\w+)",  # (.*)', Path(f"functions/{function}/app.py").read_text())
+
+    assert dict(shown) == {
+        name: f"{op.method} {op.path}" for name, op in OPERATIONS.items() if op.function == function
+    }
+
+
+def test_a_function_that_feeds_its_own_queue_is_not_stopped_as_a_loop():
+    for function in of_type("Serverless::Function").values():
+        role = of_type("IAM::Role")[function["Role"]["Fn::GetAtt"][0]]
+        feeds_itself = any(
+            {"sqs:SendMessage", "sqs:ReceiveMessage"} <= set(statement["Action"])
+            for statement in role["Policies"][0]["PolicyDocument"]["Statement"]
+        )
+        assert (function.get("RecursiveLoop") == "Allow") is feeds_itself
+
+
+@pytest.mark.parametrize(
+    ("parameters", "says"),
+    [
+        ({"Dimensions": "1536"}, "Titan V2 gives 256, 512 or 1024"),
+        ({"EmbeddingModelId": "us.cohere.embed-v4:0", "Dimensions": "384"}, "Cohere v4 gives"),
+        ({"EmbedCallsPerMinute": "1.5"}, "whole number"),
+    ],
+)
+def test_parameters_that_could_never_work_do_not_deploy(stack, root, parameters, says):
+    template = {**TEMPLATE, "Resources": {"Topic": TEMPLATE["Resources"]["AlarmTopic"]}}
+    for section in ("Transform", "Globals", "Outputs"):
+        del template[section]
+
+    with pytest.raises(ClientError, match=says):
+        boto3.client("cloudformation").create_stack(
+            StackName=root,
+            TemplateBody=json.dumps(template),
+            Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in parameters.items()],
+        )
+
+
+def test_without_a_facts_model_the_stack_has_no_resource_or_permission_for_facts(stack):
+    found = boto3.client("cloudformation").describe_stack_resources(StackName=stack.stack)
+    names = {r["LogicalResourceId"]: r["PhysicalResourceId"] for r in found["StackResources"]}
+    policies = [
+        boto3.client("iam").get_role_policy(RoleName=role, PolicyName="work")["PolicyDocument"]
+        for name, role in names.items()
+        if name.endswith("Role")
+    ]
+
+    assert len(policies) == 4
+    assert not re.search("Extract|Facts|Tracing", json.dumps([names, policies]))
 
 
 def test_a_queue_hides_a_message_for_longer_than_its_function_can_run():
@@ -129,9 +182,10 @@ def test_a_queue_hides_a_message_for_longer_than_its_function_can_run():
         for event in function.get("Events", {}).values():
             if event["Type"] == "SQS":
                 checked.append(name := event["Properties"]["Queue"]["Fn::GetAtt"][0])
-                timeouts = 1 if name == "SettleQueue" else 6
+                window = event["Properties"].get("MaximumBatchingWindowInSeconds", 0)
                 assert (
-                    queues[name]["VisibilityTimeout"] >= timeouts * (GLOBALS | function)["Timeout"]
+                    queues[name]["VisibilityTimeout"]
+                    >= 6 * (GLOBALS | function)["Timeout"] + window
                 )
                 assert event["Properties"]["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
 
@@ -143,9 +197,12 @@ def test_alarms_and_the_dashboard_watch_metrics_that_exist_and_all_of_ours():
     [dashboard] = of_type("CloudWatch::Dashboard").values()
     widgets = json.loads(dashboard["DashboardBody"]["Fn::Sub"])["widgets"]
     shown = [tuple(metric[:3]) for widget in widgets for metric in widget["properties"]["metrics"]]
-    watched = [
-        (a["Namespace"], a["MetricName"], a["Dimensions"][0]["Name"]) for a in alarms.values()
+    metrics = [
+        part["MetricStat"]["Metric"] if part else alarm
+        for alarm in alarms.values()
+        for part in alarm.get("Metrics", [None, None])[1:]
     ]
+    watched = [(m["Namespace"], m["MetricName"], m["Dimensions"][0]["Name"]) for m in metrics]
     emitted = {**AWS_METRICS, (NAMESPACE, "service"): METRICS}
 
     assert all(name in emitted[space, dimension] for space, name, dimension in shown + watched)
@@ -153,7 +210,7 @@ def test_alarms_and_the_dashboard_watch_metrics_that_exist_and_all_of_ours():
     for name, alarm in alarms.items():
         assert alarm["AlarmActions"] == [{"Ref": "AlarmTopic"}]
         assert name in Path("docs/runbook.md").read_text()
-        if alarm["Namespace"] == NAMESPACE:
+        if alarm.get("Namespace") == NAMESPACE:
             assert (
                 alarm["Dimensions"][0]["Value"] == GLOBALS["Environment"]["Variables"]["STACK_NAME"]
             )

@@ -1,14 +1,12 @@
-"""Keeps each memory's vector current, from the stream and the retry and settle queues."""
+"""Keeps each memory's vector current. The table's stream and the retry queue invoke it."""
 
 import os
 
 import boto3
 
-from dynamem.embeddings.bedrock import langchain_embedder
 from dynamem.lambdas.background import EmbedHandler
-from dynamem.usecases.environment import stack_context
+from dynamem.models.bedrock import langchain_embedder
+from dynamem.wiring.stack import Stack
 
-context = stack_context(
-    os.environ, boto3.Session(), make_embedder=langchain_embedder, background=True
-)
-handler = EmbedHandler(context, os.environ)
+stack = Stack(os.environ, boto3.Session(), make_embedder=langchain_embedder, model_timeout=25)
+handler = EmbedHandler(stack.pipeline, os.environ)

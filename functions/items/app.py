@@ -1,10 +1,25 @@
-"""Put, get, delete, batch, erase and list_namespaces."""
+"""Writes, and the reads that never call a model."""
 
 import os
 
 import boto3
 
 from dynamem.lambdas.api import ApiHandler
-from dynamem.usecases.environment import stack_context
+from dynamem.wiring.stack import Stack
 
-handler = ApiHandler("items", stack_context(os.environ, boto3.Session()), os.environ)
+stack = Stack(os.environ, boto3.Session())
+handler = ApiHandler(
+    stack.service,
+    os.environ,
+    serves=[
+        "put",  # PUT /store/items
+        "get",  # GET /store/items
+        "update",  # PATCH /store/items
+        "delete",  # DELETE /store/items
+        "batch",  # POST /store/batch
+        "import",  # POST /store/import
+        "erase",  # POST /store/erase
+        "add_messages",  # POST /store/messages
+        "list_namespaces",  # POST /store/namespaces
+    ],
+)

@@ -1,10 +1,11 @@
-"""Extends the expiry of recalled memories, from the refresh queue."""
+"""Extends the expiry of recalled memories. The refresh queue invokes it."""
 
 import os
 
 import boto3
 
 from dynamem.lambdas.background import RefreshHandler
-from dynamem.usecases.environment import stack_context
+from dynamem.wiring.stack import Stack
 
-handler = RefreshHandler(stack_context(os.environ, boto3.Session()), os.environ)
+stack = Stack(os.environ, boto3.Session())
+handler = RefreshHandler(stack.direct_refreshes, os.environ)

@@ -1,10 +1,20 @@
-"""Search and status: the requests that call the model."""
+"""The requests that read the indexes or call the embedding model."""
 
 import os
 
 import boto3
 
 from dynamem.lambdas.api import ApiHandler
-from dynamem.usecases.environment import stack_context
+from dynamem.wiring.stack import Stack
 
-handler = ApiHandler("search", stack_context(os.environ, boto3.Session()), os.environ)
+stack = Stack(os.environ, boto3.Session())
+handler = ApiHandler(
+    stack.service,
+    os.environ,
+    serves=[
+        "search",  # POST /store/items/search
+        "recall",  # POST /store/recall
+        "count",  # POST /store/count
+        "status",  # GET /store/status
+    ],
+)

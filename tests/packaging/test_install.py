@@ -49,8 +49,8 @@ def test_a_missing_extra_is_named(wheel, tmp_path, stack):
     ("extra", "code"),
     [
         ("langgraph", "from dynamem import DynamoDBStore, MemoryStore"),
-        ("mcp", "from dynamem.mcp_server import build_server; build_server(None, ('a',))"),
-        ("bedrock", "from dynamem.embeddings.bedrock import *; langchain_embedder(1, NOVA, 256)"),
+        ("mcp", "from dynamem.adapters.mcp import build_server; build_server(None, ('a',))"),
+        ("bedrock", "from dynamem.models.bedrock import *; langchain_embedder(1, NOVA, 256)"),
     ],
 )
 def test_each_extra_is_enough_by_itself(extra, code, wheel, tmp_path):

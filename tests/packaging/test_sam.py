@@ -19,7 +19,7 @@ import httpx
 import pytest
 
 from dynamem import MemoryClient
-from dynamem.client.stack import stack_environment
+from dynamem.client.invoke import stack_environment
 from dynamem.local.deploy import finish_tables
 from dynamem.local.process import local_stack
 

@@ -8,6 +8,7 @@ from dynamem.rules.operations import OPERATIONS
 
 ACCOUNT = "111122223333"
 IAM = {"iam": {"userArn": f"arn:aws:sts::{ACCOUNT}:assumed-role/agent/session"}}
+BY_TTL = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}
 LAMBDA = SimpleNamespace(aws_request_id="request-1", get_remaining_time_in_millis=lambda: 240_000)
 
 ENVIRONMENT = {
@@ -19,20 +20,25 @@ ENVIRONMENT = {
     "DISTANCE_FUNCTION": "COSINE",
     "DEFAULT_TTL_MINUTES": "0",
     "REFRESH_ON_READ": "true",
+    "TTL_SLACK_PERCENT": "5",
     "GRANTS": "",
     "EMBED_CALLS_PER_MINUTE": "1000000",
     "REFRESH_QUEUE_URL": "refresh",
     "RETRY_QUEUE_URL": "retry",
-    "SETTLE_QUEUE_URL": "settle",
     "DEAD_LETTER_QUEUE_URL": "dead_letter",
+    "FACTS_MODEL_ID": "",
+    "FACTS_DELAY_SECONDS": "30",
+    "FACTS_CALLS_PER_MINUTE": "60",
+    "FACTS_QUEUE_URL": "facts",
 }
 
 
-def http_event(route, body="", query="", authorizer=IAM):
+def http_event(route, body="", query="", authorizer=IAM, headers=None):
     return {
         "version": "2.0",
         "routeKey": route,
         "rawQueryString": query,
+        "headers": headers or {},
         "body": body,
         "requestContext": {"accountId": ACCOUNT, "requestId": "api-1", "authorizer": authorizer},
     }
@@ -51,12 +57,14 @@ def stream_event(records):
         "Records": [
             {
                 "eventSource": "aws:dynamodb",
+                "eventName": "REMOVE" if event == "EXPIRE" else event,
+                **({"userIdentity": BY_TTL} if event == "EXPIRE" else {}),
                 "dynamodb": {
                     "Keys": {"PK": {"S": pk}, "SK": {"S": sk}},
                     "ApproximateCreationDateTime": int(time),
                 },
             }
-            for _, (pk, sk), time in records
+            for _, (pk, sk), time, event in records
         ]
     }
 

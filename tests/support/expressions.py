@@ -23,16 +23,15 @@ def holds(expression, row, request):
 def updated(row, request):
     names = request.get("ExpressionAttributeNames", {})
     values = request.get("ExpressionAttributeValues", {})
-    row = dict(row)
+    old, row = row, dict(row)
     for verb, clause in re.findall(
         r"(SET|REMOVE|ADD) (.*?)(?= SET | REMOVE | ADD |$)", request["UpdateExpression"]
     ):
         if verb == "SET":
-            for name, keep, value in re.findall(
-                r"(#?\w+) = (if_not_exists\(#?\w+, )?(:\w+)", clause
+            for name, other, value in re.findall(
+                r"(#?\w+) = (?:if_not_exists\((#?\w+), )?(:\w+)", clause
             ):
-                if not (keep and names.get(name, name) in row):
-                    row[names.get(name, name)] = values[value]
+                row[names.get(name, name)] = old.get(names.get(other, other), values[value])
         elif verb == "ADD":
             name, value = clause.split()
             total = int(row.get(names[name], {"N": 0})["N"]) + int(values[value]["N"])
@@ -61,7 +60,14 @@ def _compare(left, sign, right):
 def _compile(expression):
     code = re.sub(r"(#?\w+) BETWEEN (:\w+) AND (:\w+)", r"(\1 >= \2 AND \1 <= \3)", expression)
     code = re.sub(r"(#?\w+) (<=|>=|=|<|>) (:\w+)", r"compare(get('\1'), '\2', values['\3'])", code)
+    code = re.sub(r"attribute_type\((#?\w+), (:\w+)\)", r"is_a(get('\1'), values['\2'])", code)
+    code = re.sub(r"begins_with\((#?\w+), (:\w+)\)", r"starts(get('\1'), values['\2'])", code)
     code = re.sub(r"attribute_exists\((#?\w+)\)", r"(get('\1') is not None)", code)
     code = re.sub(r"attribute_not_exists\((#?\w+)\)", r"(get('\1') is None)", code)
     code = re.sub(r"\b(AND|OR|NOT)\b", lambda word: word[0].lower(), code)
-    return eval(f"lambda get, values: {code}", {"compare": _compare})
+    functions = {
+        "compare": _compare,
+        "is_a": lambda found, kind: kind["S"] in (found or ()),
+        "starts": lambda found, prefix: (found or {}).get("S", "").startswith(prefix["S"]),
+    }
+    return eval(f"lambda get, values: {code}", functions)

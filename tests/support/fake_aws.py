@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import threading
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import msgspec
 from botocore.exceptions import ClientError
 
 from dynamem.clock import Clock
+from tests.support.fake_chat import FakeChat
 from tests.support.fake_dynamodb import AwsError, FakeDynamoDB
 from tests.support.fake_model import FakeModel
 
@@ -33,20 +35,22 @@ class FakeAws:
         self.clock = Clock(now or (lambda: self.time), self.advance)
         self.dynamodb = FakeDynamoDB(self.clock.now)
         self.model = FakeModel()
+        self.chat = FakeChat()
         self.messages = []
         self.calls = []
         self.before_call = lambda operation, params: None
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     def advance(self, seconds):
-        self.time += seconds
+        with self.lock:
+            self.time += seconds
 
     def client(self, service, **_):
         return _Client(self)
 
     def call(self, operation, params):
         self.before_call(operation, params)
-        with self._lock:
+        with self.lock:
             self.calls.append(
                 (
                     operation,
@@ -56,6 +60,8 @@ class FakeAws:
             if operation == "invoke_model":
                 reply = self.model.invoke(params["modelId"], json.loads(params["body"]))
                 return {"body": io.BytesIO(json.dumps(reply).encode())}
+            if operation == "converse":
+                return self.chat.converse(params)
             if operation == "send_message":
                 assert len(params["MessageBody"].encode()) <= 1024 * 1024
                 assert 0 <= params["DelaySeconds"] <= 900
@@ -69,7 +75,10 @@ class FakeAws:
 
 
 class _Client:
-    meta = SimpleNamespace(events=SimpleNamespace(register=lambda *_: None))
+    meta = SimpleNamespace(
+        region_name="us-east-1",
+        events=SimpleNamespace(register=lambda *_: None, register_first=lambda *_: None),
+    )
 
     def __init__(self, aws):
         self._aws = aws
@@ -80,7 +89,11 @@ class _Client:
             try:
                 return self._aws.call(operation, params)
             except AwsError as error:  # AWS's messages can quote the input.
-                reply = {"Error": {"Code": error.code, "Message": repr(params)[:2000]}}
+                quoted = re.sub(r"(?i)index|size|vector|dimension", "", repr(params)[:2000])
+                reply = {
+                    "Error": {"Code": error.code, "Message": f"{error.message}: {quoted}"},
+                    "ResponseMetadata": {"HTTPStatusCode": error.status, "RequestId": "R1"},
+                }
                 raise ClientError(reply, operation) from None
 
         return call

@@ -1,12 +1,13 @@
 """A DynamoDB that is quick, lags and fails on demand, and meters what AWS would bill.
 
-The contract suite runs on MiniStack, so that this is never the only judge.
+It is never the only judge: test_storage.py also runs on moto, and the contract suite on MiniStack.
 """
 
 import math
 import zlib
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,22 @@ from tests.support.expressions import holds, projected_names, updated
 
 PAGE_BYTES = 1024 * 1024
 ROW_BYTES = 409_600
+ON_TIMELINE = ["PK", "SK", "created_at", "value", "index_paths", "updated_at", "expires_at"]
 
 
 class AwsError(Exception):
-    def __init__(self, code, status=400):
+    def __init__(self, code, status=400, message=""):
         super().__init__(code)
-        self.code, self.status = code, status
+        self.code, self.status, self.message = code, status, message
+
+
+class Record(NamedTuple):
+    """Of the stream."""
+
+    table: str
+    key: tuple[str, str]
+    time: float
+    event: str = "MODIFY"  # Or INSERT, REMOVE, and EXPIRE for a removal by TTL.
 
 
 class StoredVector:
@@ -61,7 +72,9 @@ class Row(dict):
         self.vector = self.get("embedding")
         if isinstance(self.vector, dict):
             self.vector = self["embedding"] = StoredVector(self.vector)
-        self.plain = sum(len(n) + (0 if n == "embedding" else size_of(a)) for n, a in self.items())
+        sizes = {n: len(n) + (0 if n == "embedding" else size_of(a)) for n, a in self.items()}
+        self.plain = sum(sizes.values())
+        self.on_timeline = sum(sizes.get(name, 0) for name in ON_TIMELINE)
         self.written = self.plain + (4 * len(self.vector.array) if self.vector else 0)
 
     @property
@@ -82,8 +95,25 @@ class FakeTable:
         self.description = description
         self.ttl = {"TimeToLiveStatus": "DISABLED"}
         self.partitions = defaultdict(dict)
-        self.lagging = {}  # Key to [(visible from, row)], for what the index has yet to take in.
+        self.lagging = {}  # PK to SK to [(visible from, row)], for what the indexes take in late.
         self.order = None
+        self.sorted = {}  # Partitions in the order of each sort key, until they are written to.
+
+    def as_indexed(self, pk, now):
+        seen = dict(self.partitions.get(pk, {}))
+        for sk, versions in self.lagging.get(pk, {}).items():
+            seen[sk] = [row for since, row in versions if since <= now][-1]
+        return [row for row in seen.values() if row]
+
+    def in_order(self, pk, now, by_time):
+        """Return a partition's sort keys and rows. DynamoDB gives equal times in no set order."""
+        if (pk, by_time) not in self.sorted or (by_time and pk in self.lagging):
+            rows = self.partitions.get(pk, {}).values()
+            if by_time:
+                rows = [row for row in self.as_indexed(pk, now) if "S" in row.get("created_at", ())]
+            pairs = sorted(((sort_key(row, by_time), row) for row in rows), key=lambda p: p[0])
+            self.sorted[pk, by_time] = [key for key, _ in pairs], [row for _, row in pairs]
+        return self.sorted[pk, by_time]
 
     def get(self, key):
         return self.partitions.get(key[0], {}).get(key[1])
@@ -98,13 +128,19 @@ def key_of(item):
     return item["PK"]["S"], item["SK"]["S"]
 
 
+def sort_key(row, by_time):
+    key = row["SK"]["S"]
+    return (row["created_at"]["S"], zlib.crc32(key.encode()), key) if by_time else (key,)
+
+
 class FakeDynamoDB:
     def __init__(self, now):
         self.now = now
         self.tables = {}
-        self.stream = []  # (table, key, time)
+        self.stream = []
         self.meter = Counter()
         self.index_lag = lambda: 0
+        self.on_write = lambda table, key, old, new: None
         self.batch_share = lambda count: count  # How much of a batch gets processed.
 
     def create_table(self, request):
@@ -117,7 +153,7 @@ class FakeDynamoDB:
                 "BillingModeSummary": {"BillingMode": request["BillingMode"]},
             }
         )
-        for index in request.get("VectorIndexes", []):
+        for index in request.get("VectorIndexes", []) + request.get("GlobalSecondaryIndexes", []):
             index["IndexStatus"] = "ACTIVE"
         return {}
 
@@ -128,6 +164,8 @@ class FakeDynamoDB:
         description = self._table(request).description
         for update in request.get("VectorIndexUpdates", []):
             description["VectorIndexes"] = [{**update["Create"], "IndexStatus": "ACTIVE"}]
+        for update in request.get("GlobalSecondaryIndexUpdates", []):
+            description["GlobalSecondaryIndexes"] = [{**update["Create"], "IndexStatus": "ACTIVE"}]
         if "StreamSpecification" in request:
             description.update(request, LatestStreamArn=f"{request['TableName']}/stream/1")
         return {}
@@ -151,6 +189,28 @@ class FakeDynamoDB:
 
     def delete_item(self, request):
         self._write(request, key_of(request["Key"]), lambda _: None)
+        return {}
+
+    def expire(self, table, key):
+        """Remove a row as DynamoDB's TTL does, which is free."""
+        meter, self.meter = self.meter, Counter()
+        self._write({"TableName": table}, key, lambda _: None, removal="EXPIRE")
+        self.meter = meter
+
+    def transact_write_items(self, request):
+        actions = [
+            (kind, body) for action in request["TransactItems"] for kind, body in action.items()
+        ]
+        self._check_batch([(body["TableName"], key_of(body["Key"])) for _, body in actions], 100)
+        rows = [self._table(body).get(key_of(body["Key"])) for _, body in actions]
+        for (_, body), row in zip(actions, rows, strict=True):
+            if not holds(body.get("ConditionExpression", "True"), row or {}, body):
+                raise AwsError("TransactionCanceledException", message="[ConditionalCheckFailed]")
+        for (kind, body), row in zip(actions, rows, strict=True):
+            units = math.ceil((row.written if row else 1) / 1024)
+            self.meter["write_units"] += units * (2 if kind == "ConditionCheck" else 1)
+            if kind != "ConditionCheck":
+                {"Update": self.update_item, "Delete": self.delete_item}[kind](body)
         return {}
 
     def update_item(self, request):
@@ -185,14 +245,27 @@ class FakeDynamoDB:
         return {"UnprocessedItems": {name: writes[done:]} if writes[done:] else {}}
 
     def query(self, request):
-        table = self._table(request)
-        pk = request["ExpressionAttributeValues"][":pk"]["S"]
-        after = request.get("ExclusiveStartKey", {}).get("SK", {}).get("S", "")
-        rows, condition = table.partitions.get(pk, {}), request["KeyConditionExpression"]
-        found = (rows[sk] for sk in sorted(rows) if sk > after)
-        if "SK" in condition:
+        table, by_time = self._table(request), "IndexName" in request
+        if by_time:
+            self._check_timeline(table, request)
+        pk, condition = (
+            request["ExpressionAttributeValues"][":pk"]["S"],
+            request["KeyConditionExpression"],
+        )
+        keys, rows = table.in_order(pk, self.now(), by_time)
+        start = request.get("ExclusiveStartKey")
+        if request.get("ScanIndexForward", True):
+            positions = range(
+                bisect_right(keys, sort_key(start, by_time)) if start else 0, len(keys)
+            )
+        else:
+            positions = reversed(
+                range(bisect_left(keys, sort_key(start, by_time)) if start else len(keys))
+            )
+        found = map(rows.__getitem__, positions)
+        if " AND " in condition:
             found = (row for row in found if holds(condition, row, request))
-        return self._page(found, request)
+        return self._page(found, request, by_time)
 
     def scan(self, request):
         table, keys = self._table(request), self._table(request).keys()
@@ -209,14 +282,10 @@ class FakeDynamoDB:
         index = (table.description.get("VectorIndexes") or [None])[0]
         query = StoredVector({"L": request["SearchVector"]}).array
         if not index or index.get("Backfilling") or len(query) != index["Dimensions"]:
-            raise AwsError("ValidationException")
+            raise AwsError("ValidationException", message="Cannot search this vector index")
         assert 1 <= request["TopK"] <= 100
         pk = request["ExpressionAttributeValues"][":pk"]["S"]
-        seen = dict(table.partitions.get(pk, {}))
-        for (lag_pk, sk), versions in table.lagging.items():
-            if lag_pk == pk:
-                seen[sk] = [row for since, row in versions if since <= self.now()][-1]
-        rows = [row for row in seen.values() if row and row.vector]
+        rows = [row for row in table.as_indexed(pk, self.now()) if row.vector]
         self.meter["vector_search_bytes"] += max(1024, 4 * len(query) * (len(rows) + 1))
         if not rows:
             return {"SearchResults": []}
@@ -234,22 +303,23 @@ class FakeDynamoDB:
         hits = [{"Item": rows[i].show(names, False), "Score": float(scores[i])} for i in order]
         return {"SearchResults": hits}
 
-    def _page(self, rows, request):
-        items, size, names = [], 0, projected_names(request)
+    def _page(self, rows, request, by_time=False):
+        items, size, names = [], 0, ON_TIMELINE if by_time else projected_names(request)
         last = None
         for count, row in enumerate(rows, start=1):
-            size += row.size
+            size += row.on_timeline if by_time else row.size
             if "FilterExpression" not in request or holds(
                 request["FilterExpression"], row, request
             ):
                 items.append(row.show(names))
             if count == request.get("Limit") or size >= PAGE_BYTES:
-                last = row.show(["PK", "SK"])
+                last = row.show(ON_TIMELINE[: 2 + by_time])
                 break
         self._bill_read(size, request)
+        self.meter["query_bytes"] += size
         return {"Items": items, **({"LastEvaluatedKey": last} if last else {})}
 
-    def _write(self, request, key, change):
+    def _write(self, request, key, change, removal="REMOVE"):
         table = self._table(request)
         old = table.get(key)
         if not holds(request.get("ConditionExpression", "True"), old or {}, request):
@@ -258,7 +328,10 @@ class FakeDynamoDB:
         new = change(old)
         new = new and Row(new)
         if new and new.written > ROW_BYTES // 2 and new.size > ROW_BYTES:
-            raise AwsError("ValidationException")
+            raise AwsError("ValidationException", message="Item size has exceeded the maximum")
+        has_timeline = table.description.get("GlobalSecondaryIndexes")
+        if has_timeline and new and not new.get("created_at", {"S": "-"}).get("S"):
+            raise AwsError("ValidationException", message="Type mismatch for Index Key created_at")
         self.meter["write_units"] += math.ceil(
             max(r.written if r else 1 for r in (old, new)) / 1024
         )
@@ -266,8 +339,12 @@ class FakeDynamoDB:
             return new
         if indexed := next((row for row in (new, old) if row and row.vector), None):
             self.meter["vector_write_bytes"] += max(1024, indexed.written)
-        if (lag := self.index_lag()) or key in table.lagging:
-            versions = table.lagging.setdefault(key, [(-math.inf, old)])
+        if has_timeline:
+            self._bill_timeline(old, new)
+        for by_time in (False, True):
+            table.sorted.pop((key[0], by_time), None)
+        if (lag := self.index_lag()) or key[1] in table.lagging.get(key[0], ()):
+            versions = table.lagging.setdefault(key[0], {}).setdefault(key[1], [(-math.inf, old)])
             versions.append((max(self.now() + lag, versions[-1][0]), new))
         if new:
             table.partitions[key[0]][key[1]] = new
@@ -276,8 +353,32 @@ class FakeDynamoDB:
         if not (old and new):
             table.order = None
         if table.description.get("StreamSpecification"):
-            self.stream.append((request["TableName"], key, self.now()))
+            event = removal if not new else "MODIFY" if old else "INSERT"
+            self.stream.append(Record(request["TableName"], key, self.now(), event))
+        self.on_write(request["TableName"], key, old, new)
         return new
+
+    def _bill_timeline(self, old, new):
+        """A change of a projected attribute is a write. A change of the key is two."""
+        rows = [row for row in (old, new) if row and "created_at" in row]
+        units = [math.ceil(row.on_timeline / 1024) for row in rows]
+        if len(rows) < 2 or old["created_at"] != new["created_at"]:
+            self.meter["write_units"] += sum(units)
+        elif any(old.get(name) != new.get(name) for name in ON_TIMELINE):
+            self.meter["write_units"] += max(units)
+
+    @staticmethod
+    def _check_timeline(table, request):
+        [index] = table.description.get("GlobalSecondaryIndexes") or [None]
+        if not index:
+            raise AwsError(
+                "ValidationException", message="The table does not have the specified index"
+            )
+        if index.get("Backfilling"):
+            raise AwsError(
+                "ValidationException", message="Cannot read from backfilling global secondary index"
+            )
+        assert not request.get("ConsistentRead")
 
     def _bill_read(self, size, request):
         units = max(1, math.ceil(size / 4096))
@@ -285,7 +386,7 @@ class FakeDynamoDB:
 
     def _table(self, request):
         if request["TableName"] not in self.tables:
-            raise AwsError("ResourceNotFoundException")
+            raise AwsError("ResourceNotFoundException", message="Requested resource not found")
         return self.tables[request["TableName"]]
 
     @staticmethod

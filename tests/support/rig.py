@@ -1,20 +1,21 @@
 """The real handlers on in-memory AWS, with deliveries made only when a test says so."""
 
 import json
+from threading import RLock
 
 from dynamem import MemoryClient
-from dynamem.embeddings.bedrock import langchain_embedder
 from dynamem.lambdas.api import ApiHandler
-from dynamem.lambdas.background import EmbedHandler, RefreshHandler
-from dynamem.rules.errors import API_ERRORS
+from dynamem.lambdas.background import EmbedHandler, ExtractHandler, RefreshHandler
+from dynamem.models.bedrock import langchain_embedder
+from dynamem.rules.errors import ERRORS_BY_CODE
 from dynamem.rules.operations import OPERATIONS
+from dynamem.rules.responses import WARNING_HEADER
 from dynamem.storage.attributes import encode_row
-from dynamem.usecases.environment import stack_context
-from dynamem.usecases.setup import prepare
+from dynamem.wiring.stack import Stack
 from tests.support.events import ENVIRONMENT, IAM, LAMBDA, operation_event, sqs_event, stream_event
 from tests.support.fake_aws import FakeAws, over_the_wire
 
-_ERRORS = {error.code: error for error in API_ERRORS}
+NOVA_LITE = "us.amazon.nova-lite-v1:0"
 
 
 class Rig:
@@ -23,29 +24,45 @@ class Rig:
         self.model = self.aws.model
         self.env = {**ENVIRONMENT, **env}
         self.handlers = {
-            name: ApiHandler(name, self.context(), self.env) for name in ("items", "search")
+            function: ApiHandler(
+                self.stack().service,
+                self.env,
+                [name for name, op in OPERATIONS.items() if op.function == function],
+            )
+            for function in ("items", "search")
         }
-        self.embed = EmbedHandler(self.context(make_embedder=langchain_embedder), self.env)
-        self.refresh = RefreshHandler(self.context(), self.env)
+        self.embed = EmbedHandler(self.stack(make_embedder=langchain_embedder).pipeline, self.env)
+        self.refresh = RefreshHandler(self.stack().direct_refreshes, self.env)
+        facts = self.stack().facts
+        self.extract = facts and ExtractHandler(facts.extractor(), self.env)
         self.client = MemoryClient(self, retries=0)
+        self._one_event_at_a_time = RLock()  # As in a Lambda container.
         if aws is None:
-            prepare(self.context(), for_stack=True, table_options={})
+            self.stack().setup.for_a_stack()
 
-    def context(self, **options):
-        return stack_context(self.env, self.aws, self.aws.clock, **options)
+    def stack(self, **options):
+        return Stack(self.env, self.aws, self.aws.clock, **options)
+
+    def backfill(self, *arguments, **options):
+        return self.stack().backfill.run(*arguments, **options)
+
+    def http(self, op, fields, authorizer=IAM, headers=None):
+        event = {**operation_event(op, fields, authorizer), "headers": headers or {}}
+        with self._one_event_at_a_time:
+            return self.handlers[OPERATIONS[op].function](event, LAMBDA)
 
     def request(self, op, fields, authorizer=IAM):
         """Return the status and body of an HTTP request."""
-        reply = self.handlers[OPERATIONS[op].function](
-            operation_event(op, fields, authorizer), LAMBDA
-        )
-        return reply["statusCode"], json.loads(reply.get("body", "null"))
+        reply = self.http(op, fields, authorizer)
+        return reply["statusCode"], json.loads(reply.get("body") or "null")
 
     def __call__(self, op, fields):
-        status, body = self.request(op, fields)
-        if status >= 400:
-            raise _ERRORS[body["code"]](body["message"])
-        return body
+        reply = self.http(op, fields)
+        body = json.loads(reply.get("body") or "null")
+        if reply["statusCode"] >= 400:
+            raise ERRORS_BY_CODE[body["code"]](body["message"])
+        warning = reply["headers"].get(WARNING_HEADER)
+        return body or (warning and {"warning": warning})
 
     def put_texts(self, namespace, texts, **options):
         values = {
@@ -78,7 +95,15 @@ class Rig:
 
     def rows(self, table="memories"):
         found = self.aws.dynamodb.tables[table]
-        return {key: found.get(key) for key in found.keys()}  # noqa: SIM118
+        with self.aws.lock:  # A request's other threads may be writing.
+            return {key: found.get(key) for key in found.keys()}  # noqa: SIM118
+
+    def meta_rows(self, kind):
+        """Return the keys of the meta table's rows whose PK starts like this."""
+        return [key for key in self.rows("memories-meta") if key[0].startswith(kind)]
+
+    def handler_of(self, queue):
+        return {"refresh": self.refresh, "retry": self.embed, "facts": self.extract}[queue]
 
     def deliver_stream(self):
         stream = self.aws.dynamodb.stream
@@ -88,8 +113,9 @@ class Rig:
 
     def deliver(self, message):
         """Return whether the function took the message."""
-        handler = self.refresh if message.queue == "refresh" else self.embed
-        return not handler(sqs_event([message.body]), LAMBDA)["batchItemFailures"]
+        return not self.handler_of(message.queue)(sqs_event([message.body]), LAMBDA)[
+            "batchItemFailures"
+        ]
 
     def run_for(self, seconds):
         """Let time pass, with every delivery made as soon as it is due."""
@@ -105,4 +131,5 @@ class Rig:
         self.aws.time = max(self.aws.time, end)
 
     def settle(self):
-        self.run_for(12)
+        """Run until every write has its vector, and the indexes are trusted with it."""
+        self.run_for(45)

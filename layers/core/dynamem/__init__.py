@@ -5,21 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 from dynamem import extras
 from dynamem.rules.errors import (
+    Backlog,
+    Conflict,
     DynamemError,
     Forbidden,
     IncompleteResultsWarning,
     InvalidRequest,
+    NoTextWarning,
+    NotFound,
+    OutcomeUnknown,
     SetupFailed,
     Throttled,
     TooLarge,
     Unauthorized,
     Unavailable,
 )
+from dynamem.rules.namespaces import label, unlabel
 
 if TYPE_CHECKING:
+    from dynamem.adapters.dynamodb_store import DynamoDBStore as DynamoDBStore
+    from dynamem.adapters.langgraph import MemoryStore as MemoryStore
     from dynamem.client.memory_client import MemoryClient as MemoryClient
-    from dynamem.stores.dynamodb_store import DynamoDBStore as DynamoDBStore
-    from dynamem.stores.memory_store import MemoryStore as MemoryStore
 
 # The names that programs written for langgraph-checkpoint-aws catch.
 DynamoDBStoreError = DynamemError
@@ -28,6 +34,8 @@ TableCreationError = SetupFailed
 ValidationError = InvalidRequest
 
 __all__ = [
+    "Backlog",
+    "Conflict",
     "DynamemError",
     "DynamoDBConnectionError",
     "DynamoDBStore",
@@ -37,6 +45,9 @@ __all__ = [
     "InvalidRequest",
     "MemoryClient",
     "MemoryStore",
+    "NoTextWarning",
+    "NotFound",
+    "OutcomeUnknown",
     "SetupFailed",
     "TableCreationError",
     "Throttled",
@@ -44,9 +55,11 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "ValidationError",
+    "label",
+    "unlabel",
 ]
 
-_STORES = {"MemoryStore": "memory_store", "DynamoDBStore": "dynamodb_store"}
+_STORES = {"MemoryStore": "langgraph", "DynamoDBStore": "dynamodb_store"}
 
 
 def __getattr__(name: str) -> Any:
@@ -55,5 +68,5 @@ def __getattr__(name: str) -> Any:
         return import_module("dynamem.client.memory_client").MemoryClient
     if name in _STORES:
         extras.require("langgraph")
-        return getattr(import_module(f"dynamem.stores.{_STORES[name]}"), name)
+        return getattr(import_module(f"dynamem.adapters.{_STORES[name]}"), name)
     raise AttributeError(f"module 'dynamem' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from itertools import islice
+from itertools import chain, islice
 from threading import Event
 from typing import TypeVar
 
@@ -56,3 +56,8 @@ def chunks(items: Iterable[A], size: int) -> Iterator[list[A]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):
         yield chunk
+
+
+def started(lazy: Iterator[A]) -> Iterator[A]:
+    """Make a lazy iterator's first round trip now, so that it can overlap with others."""
+    return chain(list(islice(lazy, 1)), lazy)

@@ -1,7 +1,7 @@
 """Import and export."""
 
-import io
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,15 +10,25 @@ from typing import IO, Annotated
 
 import typer
 
-from dynamem.cli.options import AsJson, Stack, Url, connect, labels
+from dynamem.cli.options import AsJson, Stack, Url, as_text, connect, labels
 from dynamem.cli.output import counted, inert, note, print_json, progress, say
-from dynamem.rules.errors import DynamemError
+from dynamem.rules.errors import DynamemError, InvalidRequest
+
+_NOT_STORED = {
+    "expired": "skipped as expired",
+    "older": "skipped as older than the stored memory (--overwrite restores them)",
+    "repeated": "lines that repeat a key",
+    "bad_lines": "bad lines",
+}
 
 
 def import_(
     file: Annotated[
         typer.FileBinaryRead, typer.Argument(help="JSON Lines of items, or - for stdin.")
     ],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Restore over memories that are newer, too.")
+    ] = False,
     url: Url = None,
     stack: Stack = None,
     as_json: AsJson = False,
@@ -26,26 +36,27 @@ def import_(
     """Store a file's items. Exits with 1 if any line is bad. Safe to run again."""
     from dynamem.client.transfer import import_lines
 
-    client, stored, bad = connect(url, stack), 0, 0
+    client, counts = connect(url, stack), Counter[str]()
     size = Path(file.name).stat().st_size if Path(str(file.name)).is_file() else None
-    lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     with progress() as bar:
         task = bar.add_task("importing", total=size)
         try:
-            for step in import_lines(client, lines):
-                stored, bad = stored + step.stored, bad + len(step.bad_lines)
+            for step in import_lines(client, as_text(file), overwrite=overwrite):
+                counts += step.counts + Counter(bad_lines=len(step.bad_lines))
                 for number, reason in step.bad_lines:
                     note(f"line {number}: {reason}")
-                bar.update(task, completed=file.tell() if size else 0, description=counted(stored))
+                position = file.tell() if size else 0
+                bar.update(task, completed=position, description=counted(counts["stored"]))
         except (DynamemError, KeyboardInterrupt):
-            if stored:
-                note(f"stopped after {counted(stored)}; importing the file again is safe")
+            if counts["stored"]:
+                note(f"stopped after {counted(counts['stored'])}; importing the file again is safe")
             raise
     if as_json:
-        print_json({"imported": stored, "bad_lines": bad})
+        print_json({"imported": counts["stored"], **{name: counts[name] for name in _NOT_STORED}})
     else:
-        say(f"imported {counted(stored)}" + (f"; bad lines: {bad:,}" if bad else ""))
-    if bad:
+        rest = (f"; {text}: {counts[name]:,}" for name, text in _NOT_STORED.items() if counts[name])
+        say(f"imported {counted(counts['stored'])}{''.join(rest)}")
+    if counts["bad_lines"]:
         raise typer.Exit(1)
 
 
@@ -88,6 +99,10 @@ def _destination(path: Path | None) -> Iterator[IO[bytes]]:
         with NamedTemporaryFile(dir=target.parent, prefix=f"{target.name}.", delete=False) as draft:
             try:
                 yield draft
+                if not draft.tell() and target.exists() and target.stat().st_size:
+                    raise InvalidRequest(
+                        f"found no memories, so {path} is left as it is; is the namespace right?"
+                    )
                 draft.close()
                 Path(draft.name).replace(target)
             finally:

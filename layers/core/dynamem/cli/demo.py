@@ -8,7 +8,7 @@ from dynamem.cli.output import preview, print_table, say
 from dynamem.client.memory_client import MemoryClient
 from dynamem.local.process import local_stack
 from dynamem.rules.errors import Unavailable
-from dynamem.rules.memory import Item
+from dynamem.rules.responses import Item
 
 _NAMESPACE = ("support", "acme")
 _MEMORIES = {

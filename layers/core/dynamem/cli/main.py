@@ -1,14 +1,21 @@
 """The command's entry point, where errors become messages."""
 
 import sys
+import warnings
+from functools import cache
 from typing import Annotated
 
 import typer
 
-from dynamem.cli import bulk, memories, operate, run
+from dynamem.cli import bulk, conversations, find, memories, operate, run
 from dynamem.cli.output import note, say
 from dynamem.extras import MissingExtra
-from dynamem.rules.errors import DynamemError
+from dynamem.rules.errors import DynamemError, NoTextWarning
+
+_NO_TEXT_HINT = (
+    "hint: a memory has no text in the stack's Fields, so no query will find it; name its field "
+    'with --index (in a file, "index"), or say --no-index if that is meant'
+)
 
 app = typer.Typer(
     name="dynamem",
@@ -22,11 +29,16 @@ app = typer.Typer(
 for command in (
     run.demo,
     run.local,
+    conversations.add,
+    conversations.recall,
+    conversations.facts,
     memories.put,
     memories.get,
-    memories.search,
+    memories.update,
     memories.delete,
-    memories.namespaces,
+    find.search,
+    find.count,
+    find.namespaces,
     memories.erase,
     bulk.import_,
     bulk.export,
@@ -56,6 +68,10 @@ def _options(
 
 
 def main() -> None:
+    show_warning, hint = warnings.showwarning, cache(lambda: note(_NO_TEXT_HINT))
+    warnings.showwarning = lambda message, category, *where, **more: (
+        hint() if category is NoTextWarning else show_warning(message, category, *where, **more)
+    )
     try:
         app(prog_name="dynamem")
     except (DynamemError, MissingExtra, OSError) as error:

@@ -22,6 +22,7 @@ def status(url: Url = None, stack: Stack = None, as_json: AsJson = False) -> Non
         oldest = f", the oldest for {found['oldest_pending_seconds']} s" if found["pending"] else ""
         rows = [
             ("index", "ready" if found["index_ready"] else "NOT READY"),
+            ("timeline", "ready" if found["timeline_ready"] else "NOT READY"),
             (
                 "model",
                 f"{found['model']} {'answers' if found['model_answers'] else 'DOES NOT ANSWER'}",
@@ -31,6 +32,9 @@ def status(url: Url = None, stack: Stack = None, as_json: AsJson = False) -> Non
             ("failed", f"{at_least}{counted(found['failed'])}"),
             ("dead letters", found["dead_letters"]),
         ]
+        if facts := found.get("facts"):
+            backlog = f"{facts['waiting']:,} messages wait, {facts['failing']:,} after a failure"
+            rows.append(("facts", f"{facts['model']}; {backlog}"))
         print_table(["check", "result"], rows, header=False)
         if found["failures"]:
             say()
@@ -59,17 +63,17 @@ def setup(
 
     Prints the parameters to deploy with.
     """
-    from dynamem.storage.wire import dynamodb_client
-    from dynamem.usecases.setup import adopt_table
+    from dynamem.wiring.in_process import adoption
 
-    dynamodb = dynamodb_client(aws_session())
-    parameters = adopt_table(dynamodb, table, dimensions, distance_function, note)
+    parameters = adoption(aws_session(), table, dimensions, distance_function).for_a_stack(note)
     if as_json:
         print_json(parameters)
         return
     missing = "" if "Fields" in parameters else ", adding your EmbeddingModelId and Fields"
-    note(f"{table} is ready. Deploy with these parameters{missing}:")
-    say(" ".join(shlex.quote(f"{name}={value}") for name, value in parameters.items()))
+    note(f"{table} is ready. Deploy it like this{missing}:")
+    # SAM cuts a value at a space unless it has quotes of its own, inside the shell's.
+    overrides = " ".join(shlex.quote(f'{name}="{value}"') for name, value in parameters.items())
+    say(f"make deploy ARGS={shlex.quote(f'--parameter-overrides {overrides}')}")
 
 
 def backfill(
@@ -80,12 +84,14 @@ def backfill(
             min=1, help="Model calls a minute, the pipeline's included. Default: the stack's."
         ),
     ] = None,
+    facts: Annotated[
+        bool, typer.Option("--facts", help="Also queue older messages for extraction.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Embed whatever is missing, stale or failed. Safe to interrupt and run again."""
-    from dynamem.client.stack import stack_environment
-    from dynamem.usecases import backfill as usecase
-    from dynamem.usecases.environment import stack_context
+    from dynamem.client.invoke import stack_environment
+    from dynamem.wiring import stack as wiring
 
     if not (stack := stack or os.environ.get("DYNAMEM_STACK")):
         raise typer.BadParameter(
@@ -95,12 +101,17 @@ def backfill(
     env = stack_environment(session, stack) | (
         {"EMBED_CALLS_PER_MINUTE": str(rate)} if rate else {}
     )
+    parts = wiring.Stack(env, session, model_timeout=25)
+    if facts and not parts.facts:
+        raise typer.BadParameter("--facts needs a stack that is deployed with a FactsModelId")
     with progress() as bar:
         task = bar.add_task("reading", total=None)
-        totals = usecase.backfill(
-            stack_context(env, session, background=True),
+        totals = parts.backfill.run(
             lambda so_far: bar.update(task, description=str(so_far)),
+            on_page=parts.facts.watcher.note if facts and parts.facts else lambda _: None,
         )
+    if facts:
+        note("facts are being extracted in the background; `dynamem status` shows what is left")
     if as_json:
         print_json(asdict(totals))
     else:

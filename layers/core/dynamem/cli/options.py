@@ -1,12 +1,17 @@
 """Options that commands share, and finding the service."""
 
-import json
+import io
 import os
-from typing import TYPE_CHECKING, Annotated, Any
+import re
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TextIO
 
 import typer
 
+from dynamem.cli.times import moment
 from dynamem.rules.errors import InvalidRequest, Unauthorized
+from dynamem.rules.json_text import read_json
 from dynamem.rules.namespaces import Namespace, check_namespace, from_dotted
 
 if TYPE_CHECKING:
@@ -27,6 +32,26 @@ KeyArgument = Annotated[str, typer.Argument(help="The memory's key.")]
 Refresh = Annotated[
     bool | None,
     typer.Option("--refresh/--no-refresh", help="Extend what is read. Default: the stack's."),
+]
+Since = Annotated[
+    datetime | None,
+    typer.Option(parser=moment, metavar="TIME", help="Created from then on: 2027-03-01, or 7d."),
+]
+Until = Annotated[
+    datetime | None, typer.Option(parser=moment, metavar="TIME", help="Created before then.")
+]
+Filter = Annotated[
+    str | None, typer.Option(metavar="JSON", help="""Such as '{"price": {"$gt": 5}}'.""")
+]
+Also = Annotated[
+    list[str] | None, typer.Option(metavar="NAMESPACE", help="This namespace too. Can be repeated.")
+]
+Ttl = Annotated[
+    str | None,
+    typer.Option(metavar="MINUTES", help="Minutes to live, or never. Default: the stack's."),
+]
+IfVersion = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="Only if the memory still has this version.")
 ]
 
 
@@ -59,17 +84,56 @@ def aws_session() -> Any:
 
 
 def labels(text: str) -> Namespace:
+    """Read labels joined by dots, or a JSON list of them."""
     try:
+        if text.startswith('["'):
+            return check_namespace([str(label) for label in read_json(text)])
+        if re.search(r"@[^.%]*\.", text):
+            # Split, ann@example.com would be a parent of ann@example.com.au.
+            raise InvalidRequest(
+                "the dots of an email address would split it into labels. Write them as %2E, as "
+                "dynamem.label does; or, if the split is meant, give a JSON list of labels"
+            )
         return check_namespace(from_dotted(text))
     except InvalidRequest as error:
         raise typer.BadParameter(f"namespace {text[:60]!r}: {error}") from None
 
 
+def where(name: str, namespace: str, also: list[str] | None) -> dict[str, Any]:
+    """Return the argument `name` for one namespace, or `namespaces` for several."""
+    if also:
+        return {"namespaces": [labels(each) for each in (namespace, *also)]}
+    return {name: labels(namespace)}
+
+
+def selectors(filter: str | None, since: datetime | None, until: datetime | None) -> dict[str, Any]:
+    conditions = None if filter is None else json_object(filter, "--filter")
+    return {"filter": conditions, "since": since, "until": until}
+
+
+def ttl_option(ttl: str | None) -> dict[str, Any]:
+    try:
+        return {} if ttl is None else {"ttl": None if ttl == "never" else float(ttl)}
+    except ValueError:
+        raise typer.BadParameter("--ttl takes a number of minutes, or never") from None
+
+
+def as_text(file: BinaryIO) -> TextIO:
+    """Bytes that are not UTF-8 are kept, so that the line which has them can be named."""
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+
+
+def text_or_stdin(text: str) -> str:
+    if text != "-":
+        return text
+    return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+
+
 def json_object(text: str, name: str) -> dict[str, Any]:
     try:
-        found = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(f"{name} is not JSON: {error}") from None
+        found = read_json(text)
+    except InvalidRequest as error:
+        raise typer.BadParameter(f"{name} {error}") from None
     if not isinstance(found, dict):
         raise typer.BadParameter(f'{name} must be a JSON object, such as {{"text": "hello"}}')
     return found

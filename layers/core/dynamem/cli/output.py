@@ -4,6 +4,8 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from dynamem.rules.values import Object
@@ -68,6 +70,12 @@ def progress(hidden: bool = False) -> "Progress":
         redirect_stdout=False,
         disable=hidden or not sys.stderr.isatty(),
     )
+
+
+def local_time(stored: str) -> str:
+    with suppress(ValueError, OverflowError):  # A user may have edited a fact's history.
+        return f"{datetime.fromisoformat(stored).astimezone():%Y-%m-%d %H:%M}"
+    return stored
 
 
 def counted(memories: int) -> str:

@@ -32,14 +32,22 @@ def local(
     ] = None,
     bedrock_url: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="Send InvokeModel here, not to the local model."),
+        typer.Option(metavar="URL", help="Send Bedrock's calls here, not to the local model."),
+    ] = None,
+    chat_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="An OpenAI-compatible server that answers Converse."),
+    ] = None,
+    chat_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model to ask that server for.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the whole stack on this machine, with no AWS account."""
     extras.require("local")
+    from dynamem.local.options import Options
     from dynamem.local.process import Ready
-    from dynamem.local.server import Options, serve
+    from dynamem.local.server import serve
 
     if not all("=" in pair for pair in parameter or []):
         raise typer.BadParameter("--parameter takes NAME=VALUE, such as Fields=text")
@@ -57,7 +65,7 @@ def local(
         )
 
     parameters = dict(pair.split("=", 1) for pair in parameter or [])
-    serve(Options(port, data, parameters, bedrock_url), announce)
+    serve(Options(port, data, parameters, bedrock_url, chat_url, chat_model), announce)
 
 
 def mcp(
@@ -67,7 +75,7 @@ def mcp(
 ) -> None:
     """Serve remember, recall and forget over MCP (stdio)."""
     extras.require("mcp")
-    from dynamem.mcp_server import build_server
+    from dynamem.adapters.mcp import build_server
 
     if not namespace:
         raise typer.BadParameter("--namespace needs at least one label")

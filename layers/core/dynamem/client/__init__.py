@@ -1,1 +1,1 @@
-"""The API from Python, over HTTP or by direct invoke."""
+"""The API from Python: over HTTP, by direct invoke, or in this process."""

@@ -4,20 +4,34 @@ import json
 import os
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import httpx
 
-from dynamem.rules.errors import API_ERRORS, DynamemError, InvalidRequest, Unauthorized, Unavailable
+from dynamem.client.portable import PortableSession
+from dynamem.processes import PerProcess
+from dynamem.rules.errors import (
+    API_ERRORS,
+    ERRORS_BY_CODE,
+    DynamemError,
+    InvalidRequest,
+    OutcomeUnknown,
+    Unauthorized,
+    Unavailable,
+    Unreachable,
+)
 from dynamem.rules.operations import OPERATIONS
+from dynamem.rules.responses import WARNING_HEADER
 from dynamem.rules.values import Json, Object
 
 Token = str | Callable[[], str]
+Signer = Callable[[str, str, bytes], dict[str, str]]
 
 _BY_STATUS = {error.status: error for error in API_ERRORS}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
 class HttpTransport:
@@ -32,13 +46,9 @@ class HttpTransport:
         if self._url.scheme == "http" and not self._is_local:
             raise InvalidRequest("url: plain http would expose credentials and memories; use https")
         self._token = token
-        self._given_session = session
-        self._http = httpx.Client(
-            timeout=httpx.Timeout(timeout, connect=min(timeout, 5)),
-            limits=httpx.Limits(max_keepalive_connections=32, keepalive_expiry=50),
-            trust_env=not self._is_local,
-            verify=self._url.scheme == "https",  # Loading certificates is slow, and of no use then.
-        )
+        self._has_session = session is not None
+        self._http = PerProcess(partial(_connections, self._url, timeout))
+        self._signer = PerProcess(partial(_signer, self._url.host, PortableSession(session)))
 
     def __call__(self, operation: str, fields: Object) -> Json:
         route = OPERATIONS[operation]
@@ -50,14 +60,18 @@ class HttpTransport:
             query = {**fields, "namespace": ".".join(fields["namespace"])}
             url += "?" + urlencode(query, quote_via=quote)
         headers |= self._credentials(route.method, url, body)
+        in_doubt = OutcomeUnknown if route.writes else Unavailable
         try:
-            reply = self._http.request(route.method, url, content=body, headers=headers)
+            reply = self._http.get().request(route.method, url, content=body, headers=headers)
+        except _NEVER_SENT as error:
+            raise Unreachable(f"could not reach {self._url}: {type(error).__name__}") from error
         except httpx.RequestError as error:
-            raise Unavailable(f"could not reach {self._url}: {type(error).__name__}") from error
-        return _result(reply)
+            raise in_doubt(f"no reply from {self._url}: {type(error).__name__}") from error
+        return _result(reply, in_doubt)
 
     def close(self) -> None:
-        self._http.close()
+        for connections in self._http.made:
+            connections.close()
 
     def _credentials(self, method: str, url: str, body: bytes) -> dict[str, str]:
         if self._token is not None:
@@ -65,40 +79,47 @@ class HttpTransport:
             if not re.fullmatch(r"[!-~]+", token):
                 raise Unauthorized("the token is empty, or has characters that no token has")
             return {"authorization": f"Bearer {token}"}
-        if self._is_local and not self._given_session and "AWS_ACCESS_KEY_ID" not in os.environ:
+        if self._is_local and not self._has_session and "AWS_ACCESS_KEY_ID" not in os.environ:
             return {}  # `dynamem local` needs no account, so none is looked for.
-        return self._signer(method, url, body)
+        return self._signer.get()(method, url, body)
 
-    @cached_property
-    def _signer(self) -> Callable[[str, str, bytes], dict[str, str]]:
-        import boto3  # Slow, and callers with a token never need it.
-        from botocore.auth import SigV4Auth
-        from botocore.awsrequest import AWSRequest
 
-        from dynamem import aws
+def _connections(url: httpx.URL, timeout: float) -> httpx.Client:
+    return httpx.Client(
+        timeout=httpx.Timeout(timeout, connect=min(timeout, 5)),
+        limits=httpx.Limits(max_keepalive_connections=32, keepalive_expiry=50),
+        trust_env=url.host not in _LOOPBACK,
+        verify=url.scheme == "https",  # Loading certificates is slow, and of no use without TLS.
+    )
 
+
+def _signer(host: str, portable: PortableSession) -> Signer:
+    from botocore.auth import SigV4Auth  # Slow, and callers with a token never need it.
+    from botocore.awsrequest import AWSRequest
+
+    from dynamem import aws
+
+    with aws.calling("AWS"):
+        session = portable.get()
+        credentials = session.get_credentials()
+    in_host = re.search(r"\.execute-api\.([a-z0-9-]+)\.", host)
+    region = in_host[1] if in_host else session.region_name or (host in _LOOPBACK and "us-east-1")
+    if not credentials or not region:
+        raise Unauthorized("found no AWS credentials and region to sign with, and no token")
+
+    def sign(method: str, url: str, body: bytes) -> dict[str, str]:
+        request = AWSRequest(method, url, data=body)
         with aws.calling("AWS"):
-            session = self._given_session or boto3.Session()
-            credentials = session.get_credentials()
-        in_host = re.search(r"\.execute-api\.([a-z0-9-]+)\.", self._url.host)
-        region = in_host[1] if in_host else session.region_name or (self._is_local and "us-east-1")
-        if not credentials or not region:
-            raise Unauthorized("found no AWS credentials and region to sign with, and no token")
+            SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(request)
+        return dict(request.headers)
 
-        def sign(method: str, url: str, body: bytes) -> dict[str, str]:
-            request = AWSRequest(method, url, data=body)
-            with aws.calling("AWS"):
-                SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(
-                    request
-                )
-            return dict(request.headers)
-
-        return sign
+    return sign
 
 
-def _result(reply: httpx.Response) -> Json:
+def _result(reply: httpx.Response, in_doubt: type[Unavailable]) -> Json:
     if reply.status_code == 204:
-        return None
+        warning = reply.headers.get(WARNING_HEADER)
+        return {"warning": warning} if warning else None
     try:
         body = reply.json()
     except ValueError:
@@ -107,11 +128,11 @@ def _result(reply: httpx.Response) -> Json:
         if reply.status_code == 200:
             return body
     error = body if isinstance(body, dict) else {}
-    message = error.get("message")
-    if not message or reply.status_code == 404:
-        message = (
-            f"HTTP {reply.status_code} from {reply.url.copy_with(query=None)}; is the URL right?"
-        )
-    if reply.status_code >= 500 and "code" not in error:  # API Gateway's: a crash or a timeout.
-        raise Unavailable(str(message))
-    raise _BY_STATUS.get(reply.status_code, DynamemError)(str(message))
+    kind, message = ERRORS_BY_CODE.get(str(error.get("code"))), error.get("message")
+    if kind is None:  # API Gateway's own answer: a refusal, or else a crash or a timeout.
+        kind = in_doubt if reply.status_code >= 500 else _BY_STATUS.get(reply.status_code)
+        if not message or reply.status_code == 404:
+            url = reply.url.copy_with(query=None)
+            message = f"HTTP {reply.status_code} from {url}"
+            message += "; is the URL right?" * (reply.status_code < 500)
+    raise (kind or DynamemError)(str(message))

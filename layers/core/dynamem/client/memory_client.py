@@ -1,43 +1,46 @@
 """The API's operations as methods."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from enum import Enum
-from typing import Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
+from dynamem.client import chat_formats
+from dynamem.client.aio import AsyncMethods
 from dynamem.client.http import HttpTransport, Token
-from dynamem.concurrency import each
-from dynamem.rules import requests
-from dynamem.rules.errors import InvalidRequest, Throttled, TooLarge, Unavailable
-from dynamem.rules.memory import Item
+from dynamem.client.paging import cursor_after, search_in_pages
+from dynamem.client.portable import PortableSession
+from dynamem.client.sending import Sender, Transport, as_fields, parse_part
+from dynamem.rules import requests, responses
+from dynamem.rules.errors import Conflict, InvalidRequest
 from dynamem.rules.namespaces import Address, Scope
-from dynamem.rules.operations import OPERATIONS
-from dynamem.rules.requests import EraseResult, Mode, Place, SearchResult, StatusResult
-from dynamem.rules.values import Json, Object
+from dynamem.rules.requests import Mode, Order
+from dynamem.rules.responses import Item
+from dynamem.rules.validation import parse
+from dynamem.rules.values import Object, check_object
+
+if TYPE_CHECKING:
+    from dynamem.client.in_process import InProcessClient
 
 Labels = Sequence[str]
+Time = datetime | str
+Filter = Mapping[str, Any]
 
-_BATCH_BYTES = 2_500_000  # API Gateway's escaping can double this, and Lambda takes 6 MB.
 _BATCHES_AT_ONCE = 4
+_PAGE = 500
 
 
 class Default(Enum):
     TTL = "the stack's default"
 
 
-class Transport(Protocol):
-    def __call__(self, operation: str, fields: Object) -> Json: ...
-
-    def close(self) -> None: ...
-
-
 class MemoryClient:
-    """A dynamem service. Safe to share between threads.
+    """A dynamem service. Safe to share between threads, and to fork, copy and pickle.
 
     Requests are signed with SigV4 unless `token`, a string or a function that returns one, is
-    given. Throttling and outages are retried `retries` times, with backoff.
+    given. Failures are retried `retries` times, but never a write that may have been applied.
     """
 
     def __init__(
@@ -51,64 +54,170 @@ class MemoryClient:
     ) -> None:
         if not (isinstance(url, str) or callable(url)):
             raise InvalidRequest("url: must be a string")
-        self._transport = (
-            HttpTransport(url, token, session, timeout) if isinstance(url, str) else url
-        )
-        self._retrying = Retrying(
-            retry=retry_if_exception_type((Throttled, Unavailable)),
-            stop=stop_after_attempt(retries + 1),
-            wait=wait_exponential_jitter(0.2, max=5, jitter=0.2),
-            reraise=True,
-        )
+        transport = HttpTransport(url, token, session, timeout) if isinstance(url, str) else url
+        self._sender = Sender(transport, retries)
 
     @classmethod
     def from_stack(
         cls, name: str, *, session: Any = None, timeout: float = 35, retries: int = 3
     ) -> Self:
         """Invoke a CloudFormation stack's functions directly, which grants do not limit."""
-        import boto3  # Slow, and callers with a token never need it.
+        from dynamem.client.invoke import InvokeTransport, stack_outputs  # It imports botocore.
 
-        from dynamem.client.stack import InvokeTransport, stack_outputs
+        portable = PortableSession(session)
+        outputs = stack_outputs(portable.get(), name)
+        return cls(InvokeTransport(portable, outputs, timeout), retries=retries)
 
-        session = session or boto3.Session()
-        return cls(InvokeTransport(session, stack_outputs(session, name), timeout), retries=retries)
+    @staticmethod
+    def in_process(table_name: str, **options: Any) -> "InProcessClient":
+        """Work on a table directly, with the options of `DynamoDBStore`. Call `setup()` once."""
+        from dynamem.client.in_process import InProcessClient
+
+        return InProcessClient(table_name, **options)
+
+    @property
+    def aio(self) -> AsyncMethods:
+        """The same methods, as coroutines."""
+        return AsyncMethods(self)
+
+    def add_messages(
+        self,
+        namespace: Labels,
+        messages: Iterable[Any],
+        *,
+        session: str | None = None,
+        ttl: float | Default | None = Default.TTL,
+    ) -> responses.MessagesResult:
+        """Store any number of messages. A system message, or one with no text, gets no key."""
+        if isinstance(messages, str | Mapping):
+            raise InvalidRequest("messages: must be a list of messages")
+        given = _given(namespace=namespace, session=session) | _ttl(ttl)
+        shared = as_fields(parse(requests.AddMessages, {**given, "messages": []}))
+        parts, messages = {}, list(messages)
+        for position, message in enumerate(messages):
+            try:
+                fields = chat_formats.as_fields(message)
+            except InvalidRequest as error:
+                raise error.about(f"messages[{position}]:") from None
+            if fields:
+                checked = parse_part(requests.AddMessages, given, "messages", position, fields)
+                parts[position] = as_fields(checked.messages[0])
+        # One request after another, so that they keep their order.
+        done = self._sender.send_in_batches("add_messages", shared, "messages", parts, at_once=1)
+        keys = {p: key for some, reply in done for p, key in zip(some, reply["keys"], strict=True)}
+        return {"keys": [keys.get(position) for position in range(len(messages))]}
+
+    def recall(
+        self,
+        namespace: Labels | None = None,
+        query: str | None = None,
+        *,
+        namespaces: Sequence[Labels] | None = None,
+        limit: int | None = None,
+        max_tokens: int | None = None,
+        now: Time | None = None,
+        scope: Scope | None = None,
+        filter: Filter | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        refresh_ttl: bool | None = None,
+    ) -> responses.RecallResult:
+        """Return the memories that answer a query, and a block of `context` for a prompt."""
+        result: responses.RecallResult = self._sender.call("recall", _given(**locals()))
+        return result
 
     def put(
         self,
         namespace: Labels,
         key: str,
-        value: Mapping[str, Any],
+        value: Any,
         *,
         index: Sequence[str] | Literal[False] | None = None,
         ttl: float | Default | None = Default.TTL,
+        if_version: str | None = None,
+        if_absent: bool | None = None,
     ) -> None:
-        """Store a memory. `ttl` is in minutes, and None is never."""
+        """Store a mapping or a pydantic model. `ttl` is in minutes, and None is never."""
         fields = {"namespace": namespace, "key": key, "value": value, "index": index}
-        self._call("put", fields if ttl is Default.TTL else {**fields, "ttl": ttl})
+        self._sender.call(
+            "put", fields | _ttl(ttl) | _given(if_version=if_version, if_absent=if_absent)
+        )
 
     def get(self, namespace: Labels, key: str, *, refresh_ttl: bool | None = None) -> Item | None:
-        item: Item | None = self._call(
-            "get", _given(namespace=namespace, key=key, refresh_ttl=refresh_ttl)
-        )
+        item: Item | None = self._sender.call("get", _given(**locals()))
         return item
 
-    def delete(self, namespace: Labels, key: str) -> None:
-        self._call("delete", {"namespace": namespace, "key": key})
+    def update(
+        self,
+        namespace: Labels,
+        key: str,
+        patch: Mapping[str, Any],
+        *,
+        if_version: str | None = None,
+    ) -> Item:
+        """Change some fields, atomically; None removes one. Expiry and `index` stay as they are."""
+        item: Item = self._sender.call("update", _given(**locals()))
+        return item
+
+    def modify(
+        self, namespace: Labels, key: str, function: Callable[[Object | None], Any]
+    ) -> Object:
+        """Store `function(value)`, and start again if another writer got in between.
+
+        The function gets None if there is no memory yet. Return the value that was stored.
+        """
+
+        def attempt() -> Object:
+            item = self.get(namespace, key, refresh_ttl=False)
+            if (value := function(item["value"] if item else None)) is None:
+                raise InvalidRequest("the function returned None; it must return the new value")
+            fields: Object = {"if_absent": True}
+            if item:
+                fields = {"if_version": item["version"], "index": item["index"]}
+                fields |= {"ttl": item["ttl"], "expires_at": item["expires_at"]}
+            self._sender.call("put", {"namespace": namespace, "key": key, "value": value, **fields})
+            return check_object(value)
+
+        retrying = Retrying(
+            retry=retry_if_exception_type(Conflict),
+            stop=stop_after_attempt(200),
+            wait=wait_random_exponential(0.01, max=1),
+            reraise=True,
+        )
+        return retrying(attempt)
+
+    def delete(self, namespace: Labels, key: str, *, if_version: str | None = None) -> None:
+        self._sender.call("delete", _given(**locals()))
 
     def batch(self, ops: Iterable[Mapping[str, Any]]) -> None:
-        """Apply any number of puts and deletes, each with its `op`. The last for a key wins."""
-        last: dict[Address, Object] = {}
+        """Apply any number of puts and deletes, each with its `op`. The last for a key wins.
+
+        If it fails midway, the error's `written` lists the positions that were applied.
+        """
+        last: dict[Address, tuple[int, Object]] = {}
         for position, op in enumerate(ops):
-            try:
-                [checked] = requests.parse(requests.Batch, {"ops": [dict(op)]}).ops
-            except InvalidRequest as error:
-                raise type(error)(error.message.replace("ops[0]", f"ops[{position}]", 1)) from None
-            last[checked.address] = _as_fields(checked)
-        each(
-            lambda some: self._send("batch", {"ops": some}),
-            _batches(last.values()),
-            _BATCHES_AT_ONCE,
+            [checked] = parse_part(requests.Batch, {}, "ops", position, op).ops
+            last[checked.address] = position, as_fields(checked)
+        parts = dict(sorted(last.values()))
+        self._sender.send_in_batches("batch", {}, "ops", parts, _BATCHES_AT_ONCE)
+
+    def import_items(
+        self, items: Iterable[Mapping[str, Any]], *, overwrite: bool = False
+    ) -> list[responses.ImportOutcome]:
+        """Store exported items, unless expired or older than what is stored. Say which for each."""
+        checked = [
+            parse_part(requests.Import, {}, "items", position, responses.as_stored(item)).items[0]
+            for position, item in enumerate(items)
+        ]
+        has_repeats = len({item.address for item in checked}) < len(checked)
+        done = self._sender.send_in_batches(
+            "import",
+            {"overwrite": overwrite},
+            "items",
+            dict(enumerate(map(as_fields, checked))),
+            at_once=1 if has_repeats else _BATCHES_AT_ONCE,
         )
+        return [outcome for _, reply in sorted(done) for outcome in reply["outcomes"]]
 
     def search(
         self,
@@ -117,42 +226,46 @@ class MemoryClient:
         namespaces: Sequence[Labels] | None = None,
         query: str | None = None,
         scope: Scope | None = None,
-        filter: Mapping[str, Any] | None = None,
+        filter: Filter | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        order: Order | None = None,
         limit: int = 10,
         offset: int = 0,
-        after: Place | Item | None = None,
+        after: Mapping[str, Any] | None = None,
         min_score: float | None = None,
         mode: Mode | None = None,
+        partial: bool | None = None,
         refresh_ttl: bool | None = None,
-    ) -> SearchResult:
+    ) -> responses.SearchResult:
         """Rank by `query` or, without one, list in order. A large answer comes in pages."""
-        fields = _given(
-            namespace_prefix=namespace_prefix,
-            namespaces=namespaces,
-            query=query,
-            scope=scope,
-            filter=filter,
-            limit=limit,
-            offset=offset,
-            after=after and {"namespace": after["namespace"], "key": after["key"]},
-            min_score=min_score,
-            mode=mode,
-            refresh_ttl=refresh_ttl,
-        )
-        request = requests.parse(requests.Search, fields)
-        return self._search_in_pages(_as_fields(request), request.is_ranked)
+        after = after and cursor_after(after, order)
+        return search_in_pages(self._sender, parse(requests.Search, _given(**locals())))
 
-    def items(self, namespace_prefix: Labels = (), *, scope: Scope = "prefix") -> Iterator[Item]:
-        """Yield every memory in order, refreshing none."""
-        after: Place | Item | None = None
+    def items(
+        self, namespace_prefix: Labels = (), *, scope: Scope = "prefix", **selectors: Any
+    ) -> Iterator[Item]:
+        """Yield every memory, refreshing none. Takes `filter`, `since`, `until` and `order`."""
+        after: Mapping[str, Any] | None = None
+        options = {"limit": _PAGE, "partial": True, "refresh_ttl": False, **selectors}
         while True:
-            page = self.search(
-                namespace_prefix, scope=scope, limit=500, after=after, refresh_ttl=False
-            )
+            page = self.search(namespace_prefix, scope=scope, after=after, **options)
             yield from page["items"]
-            if page["complete"] and len(page["items"]) < 500:
+            if page["complete"] and len(page["items"]) < _PAGE:
                 return
             after = page.get("after") or page["items"][-1]
+
+    def count(
+        self,
+        namespace_prefix: Labels | None = None,
+        *,
+        namespaces: Sequence[Labels] | None = None,
+        scope: Scope | None = None,
+        filter: Filter | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+    ) -> int:
+        return int(self._sender.call("count", _given(**locals()))["count"])
 
     def list_namespaces(
         self,
@@ -163,25 +276,32 @@ class MemoryClient:
         limit: int = 100,
         offset: int = 0,
     ) -> list[list[str]]:
-        fields = _given(
-            prefix=prefix, suffix=suffix, max_depth=max_depth, limit=limit, offset=offset
-        )
-        return list(self._call("list_namespaces", fields)["namespaces"])
+        return list(self._sender.call("list_namespaces", _given(**locals()))["namespaces"])
 
-    def erase(self, namespace: Labels, *, scope: Scope = "prefix") -> EraseResult:
-        """Delete a namespace and its descendants, calling until all is gone."""
-        total: EraseResult = {"deleted": 0, "complete": False}
-        while not total["complete"]:
-            step = self._call("erase", {"namespace": namespace, "scope": scope})
-            total = {"deleted": total["deleted"] + step["deleted"], "complete": step["complete"]}
-        return total
+    def erase(
+        self,
+        namespace: Labels,
+        *,
+        scope: Scope = "prefix",
+        filter: Filter | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+    ) -> responses.EraseResult:
+        """Delete a namespace and its descendants, or what matches there, to the last one."""
+        fields, deleted = _given(**locals()), 0
+        while True:
+            step = self._sender.call("erase", fields)
+            deleted += step["deleted"]
+            if step["complete"]:
+                return {"deleted": deleted, "complete": True}
+            fields |= _given(after=step.get("after"))
 
-    def status(self) -> StatusResult:
-        result: StatusResult = self._call("status", {})
+    def status(self) -> responses.StatusResult:
+        result: responses.StatusResult = self._sender.call("status", {})
         return result
 
     def close(self) -> None:
-        self._transport.close()
+        self._sender.close()
 
     def __enter__(self) -> Self:
         return self
@@ -189,55 +309,11 @@ class MemoryClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, operation: str, fields: Object) -> Json:
-        # Checked here too, so that what JSON would bend, like a NaN or a dotted label, is refused.
-        return self._send(
-            operation, _as_fields(requests.parse(OPERATIONS[operation].request, fields))
-        )
-
-    def _send(self, operation: str, fields: Object) -> Json:
-        return self._retrying.copy()(self._transport, operation, fields)
-
-    def _search_in_pages(self, fields: Object, is_ranked: bool) -> SearchResult:
-        total: SearchResult = {"items": [], "complete": True}
-        size = limit = fields["limit"]
-        while True:
-            size = min(size, limit - len(total["items"]))
-            try:
-                page: SearchResult = self._send("search", {**fields, "limit": size})
-            except TooLarge:
-                if size <= 1:
-                    raise
-                size = max(size // 4, 1)
-                continue
-            items = total["items"] + page["items"]
-            total = {**page, "items": items, "complete": total["complete"] and page["complete"]}
-            if len(page["items"]) < size or len(items) >= limit:
-                return total
-            if is_ranked:
-                fields["offset"] += size
-            else:
-                last = {"namespace": items[-1]["namespace"], "key": items[-1]["key"]}
-                fields |= {"offset": 0, "after": last}
-
 
 def _given(**fields: Any) -> Object:
-    return {name: value for name, value in fields.items() if value is not None}
+    """Return the arguments that a caller gave, as a request's fields."""
+    return {name: value for name, value in fields.items() if value is not None and name != "self"}
 
 
-def _as_fields(request: requests.Request) -> Object:
-    return request.model_dump(mode="json", exclude_unset=True)
-
-
-def _batches(ops: Iterable[Object]) -> Iterator[list[Object]]:
-    batch: list[Object] = []
-    total = 0
-    for op in ops:
-        size = len(json.dumps(op))
-        if batch and (len(batch) == requests.MAX_BATCH or total + size > _BATCH_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(op)
-        total += size
-    if batch:
-        yield batch
+def _ttl(ttl: float | Default | None) -> Object:
+    return {} if ttl is Default.TTL else {"ttl": ttl}

@@ -1,29 +1,31 @@
-"""API Gateway's events, in payload format 2.0."""
+"""API Gateway's events and responses, in payload format 2.0."""
 
 import json
+import re
 from base64 import b64decode
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import parse_qsl
 
+from aws_lambda_powertools.event_handler import Response
+
 from dynamem.rules import grants
-from dynamem.rules.errors import Forbidden, InvalidRequest, MalformedJson, NoSuchRoute
+from dynamem.rules.errors import DynamemError, Forbidden, InvalidRequest, MalformedJson
+from dynamem.rules.json_text import read_json
 from dynamem.rules.namespaces import from_dotted
-from dynamem.rules.operations import OPERATIONS, Function
-from dynamem.rules.values import MAX_LEVELS, Json
+from dynamem.rules.operations import OPERATIONS
+from dynamem.rules.responses import WARNING_HEADER
+from dynamem.rules.values import Json
 
 Event = dict[str, Any]
 
 _BOOLEANS = {"true": True, "false": False}
 
 
-def operation_of(event: Event, function: Function) -> str:
-    for name, operation in OPERATIONS.items():
-        if (operation.function, f"{operation.method} {operation.path}") == (
-            function,
-            event.get("routeKey"),
-        ):
-            return name
-    raise NoSuchRoute(f"the {function} function does not serve this route")
+def as_routed(event: Event) -> Event:
+    """Give the event the path that API Gateway authorised, whatever domain or stage it came by."""
+    method, _, path = event.get("routeKey", "").partition(" ")
+    context = {**event["requestContext"], "stage": "$default", "http": {"method": method}}
+    return {**event, "rawPath": path, "requestContext": context}
 
 
 def caller_of(event: Event, rules: str) -> grants.Caller:
@@ -37,31 +39,56 @@ def caller_of(event: Event, rules: str) -> grants.Caller:
 
 
 def fields_of(event: Event, operation: str) -> Json:
-    body, query = event.get("body"), event.get("rawQueryString") or ""
-    if OPERATIONS[operation].method == "GET" or (operation == "delete" and not body):
-        return _from_query(query)
-    if query:  # Ignoring `?scope=exact` on an erase would delete more than was meant.
+    route, query = OPERATIONS[operation], event.get("rawQueryString") or ""
+    if route.method == "GET" or (operation == "delete" and not event.get("body")):
+        fields = _from_query(query)
+    elif query:  # Ignoring `?scope=exact` on an erase would delete more than was meant.
         raise InvalidRequest("give the fields in the JSON body, not in the query string")
+    else:
+        fields = _from_body(event)
+    if route.writes and isinstance(fields, dict):
+        for name, value in _conditions(event.get("headers") or {}).items():
+            if fields.setdefault(name, value) != value:
+                raise InvalidRequest(f"{name}: differs from the header that means the same")
+    return fields
+
+
+def success(operation: str, result: Json) -> Response[str]:
+    headers = {}
+    if result and "warning" in result:
+        headers[WARNING_HEADER] = result["warning"]
+    if not OPERATIONS[operation].response:
+        return Response(204, body="", headers=headers)
+    if result and "version" in result:
+        headers["etag"] = f'"{result["version"]}"'
+    return _json(200, result, headers)
+
+
+def error(failure: DynamemError) -> Response[str]:
+    return _json(failure.status, {"code": failure.code, "message": printable(failure.message)}, {})
+
+
+def printable(message: str) -> str:
+    return message.encode(errors="replace").decode()
+
+
+def _json(status: int, body: Json, headers: dict[str, str]) -> Response[str]:
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    return Response(status, "application/json", text, {**headers, "cache-control": "no-store"})
+
+
+def _from_body(event: Event) -> Json:
+    body = event.get("body") or ""
     try:
-        text = b64decode(body or "") if event.get("isBase64Encoded") else body or ""
-        raw = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
-        return json.loads(raw, parse_constant=_not_json, parse_int=_integer)
-    except RecursionError:
-        raise InvalidRequest(f"a value is nested deeper than {MAX_LEVELS} levels") from None
-    except json.JSONDecodeError as error:
-        raise MalformedJson(f"the body is not JSON: {error.msg} at character {error.pos}") from None
+        raw = (
+            b64decode(body) if event.get("isBase64Encoded") else body.encode(errors="surrogatepass")
+        )
     except ValueError:
-        raise MalformedJson("the body is not JSON in UTF-8, or has NaN or Infinity") from None
-
-
-def response(status: int, body: Json) -> Event:
-    if status == 204:
-        return {"statusCode": status}
-    return {
-        "statusCode": status,
-        "headers": {"content-type": "application/json", "cache-control": "no-store"},
-        "body": json.dumps(body, ensure_ascii=False, separators=(",", ":")),
-    }
+        raise MalformedJson("the body is not the base64 that the event says it is") from None
+    try:
+        return read_json(raw)
+    except InvalidRequest as refusal:
+        raise refusal.about("the body") from None
 
 
 def _from_query(query: str) -> dict[str, Json]:
@@ -79,10 +106,15 @@ def _from_query(query: str) -> dict[str, Json]:
     return fields
 
 
-def _not_json(_: str) -> NoReturn:
-    raise ValueError
-
-
-def _integer(digits: str) -> int:
-    # Python refuses thousands of digits. Cut, it is still too long, and is refused by its path.
-    return int(digits[:100])
+def _conditions(headers: dict[str, str]) -> dict[str, Json]:
+    """Return the fields that conditional headers stand for. None of them is ever ignored."""
+    fields: dict[str, Json] = {}
+    if (match := headers.get("if-match")) is not None:
+        if not (tag := re.fullmatch(r'\s*(?:W/)?"?([^"*,\s]+)"?\s*', match)):
+            raise InvalidRequest("If-Match: takes one version, as GET's ETag gives it")
+        fields["if_version"] = tag[1]
+    if (none_match := headers.get("if-none-match")) is not None:
+        if none_match.strip() != "*":
+            raise InvalidRequest("If-None-Match: takes only *, for a put that must not replace")
+        fields["if_absent"] = True
+    return fields

@@ -16,7 +16,11 @@ NAMESPACE = "dynamem"
 METRICS = {
     "EmbeddingFailures": MetricUnit.Count,
     "EmbeddingLag": MetricUnit.Seconds,
+    "FactsCalls": MetricUnit.Count,
+    "FactsFailures": MetricUnit.Count,
+    "FactsTokens": MetricUnit.Count,
     "IncompleteSearches": MetricUnit.Count,
+    "PutsWithoutText": MetricUnit.Count,
     "SearchLatency": MetricUnit.Milliseconds,
     "ServerErrors": MetricUnit.Count,
 }

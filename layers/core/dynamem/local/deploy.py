@@ -4,8 +4,11 @@ import io
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from functools import cache
 from hashlib import sha256
+from itertools import product
 from pathlib import Path
 from typing import Any, cast
 from zipfile import ZipFile, ZipInfo
@@ -13,13 +16,13 @@ from zipfile import ZipFile, ZipInfo
 from samtranslator.yaml_helper import yaml_parse
 
 from dynamem import aws
-from dynamem.client.stack import stack_environment, stack_outputs
+from dynamem.client.invoke import stack_environment, stack_outputs
 from dynamem.clock import Clock
+from dynamem.local.database import SavedTable
 from dynamem.rules.errors import InvalidRequest, SetupFailed
 from dynamem.rules.scores import DistanceFunction
-from dynamem.storage.meta import meta_table_name
 from dynamem.storage.schema import Schema
-from dynamem.storage.table import Table
+from dynamem.storage.table import Table, meta_table_name
 
 STACK = "dynamem"
 
@@ -31,6 +34,11 @@ _NO_QUOTA = {"EmbedCallsPerMinute": "1000000"}
 
 
 def load_template() -> dict[str, Any]:
+    return deepcopy(_parse_template())
+
+
+@cache
+def _parse_template() -> dict[str, Any]:
     return dict(yaml_parse((_SOURCE / "template.yaml").read_text()))
 
 
@@ -49,17 +57,30 @@ def check_parameters(parameters: Mapping[str, str]) -> None:
             raise InvalidRequest(f"{name} {rule.get('ConstraintDescription', 'must be a number')}")
 
 
-def deploy(session: aws.Session, parameters: Mapping[str, str], name: str = STACK) -> bool:
-    """Create the stack, or update a saved one. Return whether it was there before."""
+def check_saved_index(saved: Iterable[SavedTable], parameters: Mapping[str, str]) -> None:
+    """Refuse parameters that the saved memories' vectors do not fit."""
+    values = _with_defaults(parameters)
+    for table in saved:
+        # The emulator gives the stack's table the same name, with the same suffix, every time.
+        is_the_stacks = re.fullmatch(rf"{STACK}-MemoriesTable-\w+", table.name)
+        adopted = values["ExistingTableName"]
+        if table.rows and (table.name == adopted if adopted else is_the_stacks):
+            for index, name in product(table.vector_indexes, ("Dimensions", "DistanceFunction")):
+                if str(index[name]) != values[name]:
+                    raise InvalidRequest(
+                        f"the saved memories need {name}={index[name]}; give that or another --data"
+                    )
+
+
+def deploy(session: aws.Session, parameters: Mapping[str, str], name: str = STACK) -> None:
+    """Create the stack, or update the one of that name."""
     template = load_template()
+    _fit_to_this_machine(template)
     _upload_code(aws.client(session, "s3"), template["Resources"])
     cloudformation = aws.client(session, "cloudformation")
     existed = any(s["StackName"] == name for s in cloudformation.describe_stacks()["Stacks"])
-    values = {key: str(rule["Default"]) for key, rule in template["Parameters"].items()}
-    values |= {**_NO_QUOTA, **parameters}
-    if existed:
-        _check_saved_index(session, name, values)
-    # Creating it again would empty the saved tables, and an update needs a change.
+    values = _with_defaults(parameters)
+    # An update needs a change.
     template["Description"] = f"dynamem local, started at {time.time()}"
     with aws.calling("CloudFormation"):
         (cloudformation.update_stack if existed else cloudformation.create_stack)(
@@ -67,6 +88,7 @@ def deploy(session: aws.Session, parameters: Mapping[str, str], name: str = STAC
             TemplateBody=json.dumps(template),
             Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in values.items()],
             Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
+            DisableRollback=True,  # A rollback could delete tables that hold saved memories.
         )
     while (stack := cloudformation.describe_stacks(StackName=name)["Stacks"][0])[
         "StackStatus"
@@ -77,7 +99,10 @@ def deploy(session: aws.Session, parameters: Mapping[str, str], name: str = STAC
         reasons = [e.get("ResourceStatusReason") for e in events if "FAILED" in e["ResourceStatus"]]
         raise SetupFailed(f"the stack did not deploy: {reasons or stack.get('StackStatusReason')}")
     finish_tables(session, name)
-    return existed
+
+
+def api_id(session: aws.Session) -> str:
+    return stack_outputs(session, STACK)["ApiUrl"].partition("//")[2].partition(".")[0]
 
 
 def finish_tables(session: aws.Session, stack: str) -> None:
@@ -89,14 +114,17 @@ def finish_tables(session: aws.Session, stack: str) -> None:
     _schema(session, meta_table_name(env["TABLE_NAME"])).ensure_ttl()
 
 
-def _check_saved_index(session: aws.Session, stack: str, values: Mapping[str, str]) -> None:
-    saved = _schema(session, stack_outputs(session, stack)["TableName"])
-    index = saved.index() or {}
-    for name in ("Dimensions", "DistanceFunction"):
-        if str(index.get(name, values[name])) != values[name]:
-            raise InvalidRequest(
-                f"the saved memories need {name}={index[name]}; give that or another --data"
-            )
+def _fit_to_this_machine(template: dict[str, Any]) -> None:
+    # The local model gives vectors of any size, and here nobody pays for an invocation.
+    for name in [name for name in template["Rules"] if name.endswith("Dimensions")]:
+        del template["Rules"][name]
+    refreshes = template["Resources"]["RefreshTtlFunction"]["Properties"]["Events"]["Refreshes"]
+    refreshes["Properties"] |= {"BatchSize": 10, "MaximumBatchingWindowInSeconds": 0}
+
+
+def _with_defaults(parameters: Mapping[str, str]) -> dict[str, str]:
+    defaults = {key: str(rule["Default"]) for key, rule in load_template()["Parameters"].items()}
+    return {**defaults, **_NO_QUOTA, **parameters}
 
 
 def _schema(session: aws.Session, table: str) -> Schema:

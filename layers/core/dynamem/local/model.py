@@ -1,11 +1,11 @@
-"""Bedrock's InvokeModel, answered by a small real model or passed on."""
+"""Calls to Bedrock, answered by a small real embedding model or passed on."""
 
 import json
 import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 import httpx
@@ -57,29 +57,34 @@ class LocalModel:
     def __call__(self, model_id: str, body: bytes) -> Reply:
         request = json.loads(body)
         if not request.get("inputText"):
-            return _error(400, "ValidationException", "the local model takes Titan V2's requests")
+            return refusal("the local model takes Titan V2's requests")(model_id, body)
         vector = self.embed(request["inputText"], request.get("dimensions", 1024))
         headers = {"content-type": "application/json"}
         return Reply(200, headers, json.dumps({"embedding": vector}).encode())
 
 
-def forward_to(url: str) -> Invoke:
-    http = httpx.Client(base_url=url, timeout=30, trust_env=False)
+def forward_to(url: str, action: Literal["invoke", "converse"]) -> Invoke:
+    seconds = 30 if action == "invoke" else 600
+    http = httpx.Client(base_url=url, timeout=seconds, trust_env=False)
 
     def invoke(model_id: str, body: bytes) -> Reply:
         try:
             reply = http.post(
-                f"/model/{quote(model_id, safe='')}/invoke",
+                f"/model/{quote(model_id, safe='')}/{action}",
                 content=body,
                 headers={"content-type": "application/json"},
             )
         except httpx.RequestError as error:
-            return _error(503, "ServiceUnavailableException", type(error).__name__)
+            return error_reply(503, "ServiceUnavailableException", type(error).__name__)
         passed = ("content-type", "x-amzn-errortype")
         headers = {name: reply.headers[name] for name in passed if name in reply.headers}
         return Reply(reply.status_code, headers, reply.content)
 
     return invoke
+
+
+def refusal(message: str) -> Invoke:
+    return lambda model_id, body: error_reply(400, "ValidationException", message)
 
 
 @cache
@@ -92,5 +97,5 @@ def _projection(dimensions: int) -> NDArray[np.float64]:
     return np.asarray(basis if dimensions >= _DIMENSIONS else basis.T)
 
 
-def _error(status: int, code: str, message: str) -> Reply:
+def error_reply(status: int, code: str, message: str) -> Reply:
     return Reply(status, {"x-amzn-errortype": code}, json.dumps({"message": message}).encode())

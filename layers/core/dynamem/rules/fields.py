@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from dynamem.rules.errors import InvalidRequest
 from dynamem.rules.namespaces import byte_length
@@ -31,13 +32,31 @@ def parse_paths(text: str) -> Paths:
     return check_paths([path.strip() for path in re.split(r",(?![^{]*\})", text)])
 
 
+@lru_cache(maxsize=256)
+def top_level_names(paths: Paths) -> frozenset[str] | None:
+    """Return the fields of a value that the paths can reach; None if that may be any."""
+    first = frozenset(_STEP.findall(path)[0] for path in paths)
+    return None if any(step in ("$", "*") or step.startswith("{") for step in first) else first
+
+
 def select_text(value: Object, paths: Paths) -> str:
-    """Return the selected fields joined by a space; empty if there is nothing to embed."""
+    """Return the text to embed: the selected fields joined by a space. It may be empty."""
+    return _joined(value, paths, _as_json_text)
+
+
+def readable_text(value: Object, paths: Paths) -> str:
+    """Return the same fields for a reader, without JSON's quotes and escapes."""
+    if len(paths) == 1 and paths[0].isidentifier() and isinstance(text := value.get(paths[0]), str):
+        return text if text.strip() else ""  # By far the commonest case, so it is kept quick.
+    return _joined(value, paths, _as_prose)
+
+
+def _joined(value: Object, paths: Paths, as_text: Callable[[Json], str]) -> str:
     parts: list[str] = []
     size = 0
     for path in paths:
         for found in _follow(value, [] if path == "$" else _STEP.findall(path)):
-            if found is not None and (part := _as_text(found)).strip():
+            if found is not None and (part := as_text(found)).strip():
                 parts.append(part)
                 size += len(part)
                 if size >= MAX_TEXT:
@@ -45,7 +64,17 @@ def select_text(value: Object, paths: Paths) -> str:
     return " ".join(parts)[:MAX_TEXT]
 
 
-def _as_text(found: Json) -> str:
+def _as_prose(found: Json) -> str:
+    if isinstance(found, dict) and found:
+        if len(found) == 1 and isinstance(only := found.get("text", found.get("content")), str):
+            return only
+        return "; ".join(f"{name}: {_as_prose(found[name])}" for name in sorted(found))
+    if isinstance(found, list) and any(isinstance(each, str | dict) for each in found):
+        return ", ".join(map(_as_prose, found))
+    return found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
+
+
+def _as_json_text(found: Json) -> str:
     if isinstance(found, dict | list):  # Sorted, because DynamoDB keeps no order of fields.
         return json.dumps(found, sort_keys=True, ensure_ascii=False)
     return str(found)

@@ -1,27 +1,29 @@
-"""A memory as stored, and as the API shows it."""
+"""A memory as it is stored."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Literal, NamedTuple, NotRequired
+import secrets
+from collections.abc import Callable, Collection
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
 
-from typing_extensions import TypedDict  # The one that pydantic can describe on Python 3.11.
+from msgspec import Struct, json, structs
 
 from dynamem.rules.expiry import is_expired
 from dynamem.rules.fields import Paths
 from dynamem.rules.namespaces import Address
+from dynamem.rules.scores import Vector
+from dynamem.rules.times import UNKNOWN_TIME, respell
 from dynamem.rules.values import Object
 
 IndexOverride = Paths | Literal[False] | None
 IndexState = Literal["pending", "indexed", "skipped", "failed"]
 
-_LAST_SECOND = 253_402_300_799  # Of the year 9999. Raw writers do mistake milliseconds for seconds.
 
+class Memory(Struct, frozen=True, gc=False):
+    """One row. docs/format.md explains the attributes."""
 
-@dataclass(frozen=True, slots=True)
-class Memory:
     address: Address
-    content: Object | Callable[[], Object]  # A bulky value is decoded each time, and never kept.
+    # A value of very many elements is a function that decodes the named fields, or all of them.
+    content: Object | Callable[[Collection[str] | None], Object]
     created_at: str | None = None
     updated_at: str | None = None
     expires_at: int | None = None
@@ -31,70 +33,65 @@ class Memory:
     fingerprint: str | None = None
     failure: str | None = None
     has_vector: bool = False
-    as_read: bytes = b""  # The row as storage saw it, which a write-back must find unchanged.
+    vector: Vector | None = None  # Only where it was asked for, or is about to be written.
+    journaled_at: float | None = None
+    journaled_before: float | None = None
+    extracted: str | None = None
+    evidence: str | None = None
+    size: int = 0  # Of the value, in bytes, roughly.
+    row: Any = None  # The attributes as storage read them, for writes that need them unchanged.
 
     @property
     def value(self) -> Object:
-        return self.content() if callable(self.content) else self.content
+        return self.fields(None)
+
+    def fields(self, names: Collection[str] | None) -> Object:
+        """Return at least these top-level fields, sparing a bulky value's others their decoding."""
+        return self.content(names) if callable(self.content) else self.content
+
+    @property
+    def version(self) -> str:
+        """A digest of the value, so that it follows raw writers too."""
+        return blake2b(json.encode(self.value, order="sorted"), digest_size=12).hexdigest()
+
+    @property
+    def created(self) -> str:
+        return respell(self.created_at) or UNKNOWN_TIME
+
+    @property
+    def updated(self) -> str:
+        return respell(self.updated_at) or UNKNOWN_TIME
 
     def is_live(self, now: float) -> bool:
         return not is_expired(self.expires_at, now)
 
     @property
     def is_stamped(self) -> bool:
-        return self.created_at is not None and self.updated_at is not None
+        """It has both times, and `created_at` is spelled so that the timeline sorts it right."""
+        return self.updated_at is not None and self.created_at == self.created
 
     @property
     def has_foreign_vector(self) -> bool:
         """Another writer made the vector, and nothing says from which text."""
         return self.has_vector and self.fingerprint is None and self.write_id is None
 
+    def rewritten(self, now: float) -> "Memory":
+        """Return it with the id of a new write."""
+        return self.changed(write_id=f"{int(now)}-{secrets.token_hex(6)}")
+
+    def changed(self, **fields: Any) -> "Memory":
+        return structs.replace(self, **fields)
+
+    def without_value(self) -> "Memory":
+        return self.changed(content={}, row=None, size=0)
+
 
 class Refresh(NamedTuple):
-    """A later expiry for one version of a memory."""
+    """A later expiry for a memory as it was recalled."""
 
     address: Address
     write_id: str | None
     updated_at: str | None
     seen_expiry: int
     new_expiry: int
-
-
-class Item(TypedDict):
-    namespace: list[str]
-    key: str
-    value: Object
-    created_at: str
-    updated_at: str
-    expires_at: str | None
-    ttl: float | None
-    index: list[str] | Literal[False] | None
-    index_state: IndexState
-    score: NotRequired[float]
-    similarity: NotRequired[float]
-
-
-def as_item(memory: Memory, state: IndexState) -> Item:
-    return {
-        "namespace": list(memory.address.namespace),
-        "key": memory.address.key,
-        "value": memory.value,
-        "created_at": _in_utc(memory.created_at),
-        "updated_at": _in_utc(memory.updated_at),
-        "expires_at": None if memory.expires_at is None else iso(memory.expires_at),
-        "ttl": None if memory.expires_at is None else memory.ttl,
-        "index": list(memory.index) if isinstance(memory.index, tuple) else memory.index,
-        "index_state": state,
-    }
-
-
-def iso(seconds: float) -> str:
-    return datetime.fromtimestamp(min(max(seconds, 0), _LAST_SECOND), UTC).isoformat()
-
-
-def _in_utc(stored: str | None) -> str:
-    try:
-        moment = datetime.fromisoformat(stored or "")
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
-    except (ValueError, OverflowError):
-        return iso(0)
+    seen_ttl: float | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
+from urllib.parse import unquote
 
 from dynamem.rules.errors import InvalidRequest
 
@@ -10,6 +11,9 @@ Scope = Literal["exact", "prefix"]
 
 MAX_BYTES = 1024
 ANY_LABEL = "*"
+
+_ESCAPES = str.maketrans({"%": "%25", ".": "%2E", "\0": "%00"})
+_WHOLE_LABELS = {"": "%", ANY_LABEL: "%2A"}
 
 
 class Address(NamedTuple):
@@ -46,6 +50,23 @@ def is_valid(namespace: Namespace) -> bool:
     except InvalidRequest:
         return False
     return True
+
+
+def label(identifier: str | int) -> str:
+    """Return any string or integer as one label. `unlabel` gives the text back.
+
+    Only `%`, `.`, NUL and a lone `*` change, to the escapes of a URL; the empty string is `%`.
+    """
+    if isinstance(identifier, bool) or not isinstance(identifier, str | int):
+        raise InvalidRequest(
+            f"a label takes a string or an integer, not {type(identifier).__name__}"
+        )
+    text = str(identifier) if isinstance(identifier, int) else identifier
+    return _WHOLE_LABELS.get(text) or text.translate(_ESCAPES)
+
+
+def unlabel(text: str) -> str:
+    return "" if text == _WHOLE_LABELS[""] else unquote(text)
 
 
 def from_dotted(text: str) -> Namespace:

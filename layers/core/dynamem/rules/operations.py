@@ -1,9 +1,8 @@
-"""The API's operations: each one's name, route, request and function."""
+"""The API's operations: each one's name, route, request, response and function."""
 
 from typing import Any, Literal, NamedTuple
 
-from dynamem.rules import requests
-from dynamem.rules.memory import Item
+from dynamem.rules import requests, responses
 
 Function = Literal["items", "search"]
 
@@ -14,19 +13,29 @@ class Operation(NamedTuple):
     request: type[requests.Request]
     response: Any  # None is HTTP's 204.
     function: Function = "items"
+    writes: bool = False  # If so, a client must not repeat it unless it surely had no effect.
 
 
 OPERATIONS = {
-    "put": Operation("PUT", "/store/items", requests.Put, None),
-    "get": Operation("GET", "/store/items", requests.Get, Item | None),
-    "delete": Operation("DELETE", "/store/items", requests.Delete, None),
-    "search": Operation(
-        "POST", "/store/items/search", requests.Search, requests.SearchResult, "search"
+    "put": Operation("PUT", "/store/items", requests.Put, None, writes=True),
+    "get": Operation("GET", "/store/items", requests.Get, responses.Item | None),
+    "update": Operation("PATCH", "/store/items", requests.Update, responses.Item, writes=True),
+    "delete": Operation("DELETE", "/store/items", requests.Delete, None, writes=True),
+    "batch": Operation("POST", "/store/batch", requests.Batch, None, writes=True),
+    "import": Operation(
+        "POST", "/store/import", requests.Import, responses.ImportResult, writes=True
+    ),
+    "erase": Operation("POST", "/store/erase", requests.Erase, responses.EraseResult, writes=True),
+    "add_messages": Operation(
+        "POST", "/store/messages", requests.AddMessages, responses.MessagesResult, writes=True
     ),
     "list_namespaces": Operation(
-        "POST", "/store/namespaces", requests.ListNamespaces, requests.NamespacesResult
+        "POST", "/store/namespaces", requests.ListNamespaces, responses.NamespacesResult
     ),
-    "batch": Operation("POST", "/store/batch", requests.Batch, None),
-    "erase": Operation("POST", "/store/erase", requests.Erase, requests.EraseResult),
-    "status": Operation("GET", "/store/status", requests.Status, requests.StatusResult, "search"),
+    "search": Operation(
+        "POST", "/store/items/search", requests.Search, responses.SearchResult, "search"
+    ),
+    "recall": Operation("POST", "/store/recall", requests.Recall, responses.RecallResult, "search"),
+    "count": Operation("POST", "/store/count", requests.Count, responses.CountResult, "search"),
+    "status": Operation("GET", "/store/status", requests.Status, responses.StatusResult, "search"),
 }

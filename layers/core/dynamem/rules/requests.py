@@ -1,104 +1,51 @@
 """The API's requests: their fields, their limits and the access that each one needs."""
 
 from abc import abstractmethod
-from datetime import UTC, datetime
-from typing import Annotated, Literal, NotRequired, Self, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    Strict,
-    ValidationError,
-    model_validator,
-)
-from typing_extensions import TypedDict  # The one that pydantic can describe on Python 3.11.
+from pydantic import AfterValidator, Field, model_validator
 
-from dynamem.rules import namespaces
+from dynamem.rules import namespaces, values
 from dynamem.rules.errors import InvalidRequest, TooLarge
-from dynamem.rules.expiry import MAX_TTL_MINUTES
-from dynamem.rules.fields import check_paths
-from dynamem.rules.filters import check_filter
 from dynamem.rules.grants import Level
-from dynamem.rules.memory import IndexOverride, Item
 from dynamem.rules.namespaces import Address, Namespace, Scope
-from dynamem.rules.values import BadElement, Object, check_object, path_step
+from dynamem.rules.selection import Selection
+from dynamem.rules.times import Span
+from dynamem.rules.validation import (
+    Fields,
+    Filter,
+    Index,
+    Key,
+    Labels,
+    Moment,
+    Offset,
+    Prefix,
+    Several,
+    Text,
+    Ttl,
+    Value,
+)
 
 MAX_BATCH = 100
 MAX_LISTING = 1000
 MAX_RANKED = 100
 MAX_QUERY = 8000
-MAX_NAMED_NAMESPACES = 20
+MAX_CONTEXT_TOKENS = 100_000
+MAX_CONTENT_BYTES = values.MAX_BYTES - 4 * 1024  # Leaves room for a message's other fields.
 
 Mode = Literal["semantic", "hybrid"]
+Order = Literal["key", "newest", "oldest"]
 Access = list[tuple[Level, Namespace]]
 
 
-def _not_empty(namespace: Namespace) -> Namespace:
-    if not namespace:
-        raise InvalidRequest("needs at least one label")
-    return namespace
-
-
-def _index(raw: object) -> IndexOverride:
-    if raw is None or raw is False:
-        return raw
-    if isinstance(raw, list | tuple) and all(isinstance(path, str) for path in raw):
-        return check_paths(raw)
-    raise InvalidRequest("must be false or a list of paths")
-
-
-def _moment(raw: object) -> datetime:
-    try:
-        moment = datetime.fromisoformat(raw if isinstance(raw, str) else "")
-        if moment.tzinfo:
-            return moment.astimezone(UTC)
-    except (ValueError, OverflowError):
-        pass
-    raise InvalidRequest("must be ISO 8601 with a time zone, such as 2027-01-31T09:30:00Z")
-
-
-Prefix = Annotated[
-    tuple[str, ...],
-    Strict(False),
-    Field(max_length=namespaces.MAX_BYTES // 2),
-    AfterValidator(namespaces.check_namespace),
-]
-Labels = Annotated[Prefix, AfterValidator(_not_empty)]
-Key = Annotated[str, AfterValidator(namespaces.check_key)]
-Value = Annotated[
-    Object, PlainValidator(lambda raw: check_object(raw), json_schema_input_type=dict)
-]
-Filter = Annotated[Object, PlainValidator(check_filter, json_schema_input_type=dict)]
-Index = Annotated[
-    IndexOverride,
-    PlainValidator(_index, json_schema_input_type=list[str] | Literal[False] | None),
-    PlainSerializer(lambda index: index),
-]
-Moment = Annotated[
-    datetime,
-    PlainValidator(_moment, json_schema_input_type=datetime),
-    PlainSerializer(datetime.isoformat, str),
-]
-Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
-
-
-class _Fields(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
-    )
-
-
-class Request(_Fields):
+class Request(Fields):
     @abstractmethod
     def access(self) -> Access:
         """Return what the caller must be granted. A request cannot exist without saying."""
 
 
-class Position(_Fields):
+class Position(Fields):
     namespace: Labels
     key: Key
 
@@ -114,30 +61,47 @@ class Get(Position, Request):
         return [("read", self.namespace)]
 
 
-class Delete(Position, Request):
+class _Write(Position, Request):
     def access(self) -> Access:
         return [("write", self.namespace)]
 
 
-class Put(Position, Request):
+class _IfVersion(Fields):
+    if_version: Key | None = Field(None, description="Write only if the item has this version.")
+
+
+class NewItem(_Write):
     value: Value
     index: Index = Field(None, description="Paths to embed instead of the stack's, or false.")
-    ttl: float | None = Field(
-        None, gt=0, le=MAX_TTL_MINUTES, description="Minutes. Null is never; absent, the stack's."
-    )
+    ttl: Ttl = None
     created_at: Moment | None = None
     updated_at: Moment | None = None
     expires_at: Moment | None = None
 
-    def access(self) -> Access:
-        return [("write", self.namespace)]
+
+class Put(NewItem, _IfVersion):
+    if_absent: bool = Field(False, description="Write only if there is no such item.")
+
+    @model_validator(mode="after")
+    def _has_one_condition(self) -> Self:
+        if self.if_absent and self.if_version:
+            raise InvalidRequest("give if_version or if_absent, not both")
+        return self
 
 
-class BatchPut(Put):
+class Update(_Write, _IfVersion):
+    patch: Value = Field(description="A JSON Merge Patch of the value.")
+
+
+class Delete(_Write, _IfVersion):
+    pass
+
+
+class BatchPut(NewItem):
     op: Literal["put"]
 
 
-class BatchDelete(Delete):
+class BatchDelete(_Write):
     op: Literal["delete"]
 
 
@@ -150,57 +114,155 @@ class Batch(Request):
         return [needed for op in self.ops for needed in op.access()]
 
 
-class Erase(Request):
+class Import(Request):
+    items: list[NewItem] = Field(max_length=MAX_BATCH)
+    overwrite: bool = Field(False, description="Restore over memories that are newer, too.")
+
+    def access(self) -> Access:
+        return [needed for item in self.items for needed in item.access()]
+
+
+def _content(text: str) -> str:
+    if namespaces.byte_length(text) > MAX_CONTENT_BYTES:
+        raise TooLarge(f"is larger than {MAX_CONTENT_BYTES // 1024} KB")
+    if not text.strip():
+        raise InvalidRequest("has no text")
+    return text
+
+
+class NewMessage(Fields):
+    role: Key
+    content: Annotated[str, AfterValidator(_content)]
+    name: Key | None = None
+    id: Key | None = Field(None, description="Unique in its session; adding it again stores one.")
+    at: Moment | None = Field(None, description="When it was said. Default: now.")
+
+
+class AddMessages(Request):
     namespace: Labels
-    scope: Scope = "prefix"
+    messages: list[NewMessage] = Field(max_length=MAX_BATCH)
+    session: Key | None = None
+    ttl: Ttl = None
 
     def access(self) -> Access:
         return [("write", self.namespace)]
 
 
-class Search(Request):
-    namespace_prefix: Prefix | None = None
-    namespaces: Annotated[list[Labels], Strict(False)] | None = Field(
-        None, min_length=1, max_length=MAX_NAMED_NAMESPACES
-    )
-    query: str | None = Field(None, max_length=MAX_QUERY)
-    scope: Scope | None = Field(None, description="Default: exact with a query, prefix without.")
+class Selecting(Request):
+    """A request about the memories that pass a filter and were created in a span of time."""
+
     filter: Filter | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def _select(self, named: Sequence[Namespace], scope: Scope) -> Selection:
+        roots = namespaces.outermost(set(named)) if scope == "prefix" else sorted(set(named))
+        span = Span(*(time.isoformat() if time else None for time in (self.since, self.until)))
+        return Selection(roots, scope, self.filter, span)
+
+    @property
+    @abstractmethod
+    def selection(self) -> Selection: ...
+
+    def access(self) -> Access:
+        return [("read", root) for root in self.selection.roots]
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise InvalidRequest("since: is later than until")
+        return self
+
+
+class Erase(Selecting):
+    namespace: Labels
+    scope: Scope = "prefix"
+    after: Position | None = Field(None, description="From the reply that was not complete.")
+
+    @property
+    def selection(self) -> Selection:
+        return self._select([self.namespace], self.scope)
+
+    def access(self) -> Access:
+        return [("write", self.namespace)]
+
+
+class Count(Selecting):
+    namespace_prefix: Prefix | None = None
+    namespaces: Several | None = None
+    scope: Scope | None = Field(None, description="Default: exact with a query, prefix without.")
+
+    @property
+    def is_ranked(self) -> bool:
+        return False
+
+    @property
+    def selection(self) -> Selection:
+        scope = self.scope or ("exact" if self.is_ranked else "prefix")
+        return self._select(self.namespaces or [self.namespace_prefix or ()], scope)
+
+    @model_validator(mode="after")
+    def _names_namespaces(self) -> Self:
+        if (self.namespace_prefix is None) == (self.namespaces is None):
+            raise InvalidRequest("give either namespace_prefix or namespaces")
+        if self.namespace_prefix == () and self.selection.scope == "exact":
+            raise InvalidRequest("namespace_prefix: needs a label, unless scope is prefix")
+        return self
+
+
+class After(Position):
+    created_at: Moment | None = Field(None, description="Default: the memory's, which must exist.")
+    seq: int = 0
+
+
+class Search(Count):
+    query: str | None = Field(None, max_length=MAX_QUERY)
     limit: int = Field(10, ge=0, le=MAX_LISTING)
-    offset: Count = 0
-    after: Position | None = None
+    offset: Offset = 0
+    order: Order = "key"
+    after: After | None = None
     min_score: float | None = None
     mode: Mode = "semantic"
+    partial: bool = Field(False, description="Answer with what is at hand, rather than an error.")
     refresh_ttl: bool | None = None
 
     @property
     def is_ranked(self) -> bool:
         return bool(self.query and self.query.strip())
 
-    @property
-    def reach(self) -> Scope:
-        return self.scope or ("exact" if self.is_ranked else "prefix")
-
-    @property
-    def roots(self) -> list[Namespace]:
-        named = sorted(set(self.namespaces or [self.namespace_prefix or ()]))
-        return namespaces.outermost(named) if self.reach == "prefix" else named
-
-    def access(self) -> Access:
-        return [("read", root) for root in self.roots]
-
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if (self.namespace_prefix is None) == (self.namespaces is None):
-            raise InvalidRequest("give either namespace_prefix or namespaces")
-        if self.reach == "exact" and self.namespace_prefix == ():
-            raise InvalidRequest("namespace_prefix: needs a label, unless scope is prefix")
         if self.is_ranked and self.limit + self.offset > MAX_RANKED:
             raise InvalidRequest(f"limit + offset: may be at most {MAX_RANKED} with a query")
         if self.is_ranked and self.after:
             raise InvalidRequest("after: continues a listing; with a query, use offset")
+        if self.is_ranked and self.order != "key":
+            raise InvalidRequest("order: sorts a listing; with a query, use since and until")
         if not self.is_ranked and self.min_score is not None:
             raise InvalidRequest("min_score: needs a query")
+        return self
+
+
+class Recall(Selecting):
+    namespace: Labels | None = None
+    namespaces: Several | None = None
+    query: Text
+    scope: Scope | None = Field(None, description="Default: exact.")
+    limit: int = Field(10, ge=0, le=MAX_RANKED)
+    max_tokens: int = Field(2000, ge=1, le=MAX_CONTEXT_TOKENS)
+    now: Moment | None = Field(None, description='What "last week" counts from. Default: now.')
+    refresh_ttl: bool | None = None
+
+    @property
+    def selection(self) -> Selection:
+        return self._select(self.namespaces or [self.namespace or ()], self.scope or "exact")
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if (self.namespace is None) == (self.namespaces is None):
+            raise InvalidRequest("give either namespace or namespaces")
+        if not self.query.strip():
+            raise InvalidRequest("query: is blank; a search with order=newest lists the latest")
         return self
 
 
@@ -209,7 +271,7 @@ class ListNamespaces(Request):
     suffix: Prefix | None = None
     max_depth: int | None = Field(None, ge=1, le=namespaces.MAX_BYTES)
     limit: int = Field(100, ge=0, le=MAX_LISTING)
-    offset: Count = 0
+    offset: Offset = 0
 
     def access(self) -> Access:
         return []  # The answer itself is cut down to what the caller may read.
@@ -218,79 +280,3 @@ class ListNamespaces(Request):
 class Status(Request):
     def access(self) -> Access:
         return [("read", ())]
-
-
-class Place(TypedDict):
-    namespace: list[str]
-    key: str
-
-
-class SearchResult(TypedDict):
-    items: list[Item]
-    complete: bool
-    after: NotRequired[Place]
-
-
-class NamespacesResult(TypedDict):
-    namespaces: list[list[str]]
-
-
-class EraseResult(TypedDict):
-    deleted: int
-    complete: bool
-
-
-class Failure(Place):
-    reason: str
-
-
-class StatusResult(TypedDict):
-    healthy: bool
-    problems: list[str]
-    model: str
-    index_ready: bool
-    model_answers: bool
-    pending: int
-    oldest_pending_seconds: int
-    retry_batches: int
-    dead_letters: int
-    failed: int
-    failures: list[Failure]
-    complete: bool
-
-
-R = TypeVar("R", bound=Request)
-
-
-def parse(kind: type[R], fields: object) -> R:
-    """Validate a request. The error names the first field at fault and quotes no content."""
-    if not isinstance(fields, dict):
-        raise InvalidRequest("the request must be a JSON object")
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as invalid:
-        errors = invalid.errors(include_input=False, include_url=False)
-    # A misspelt field also shows up as a missing one, and the misspelling is the cause.
-    error = min(errors, key=lambda error: error["type"] != "extra_forbidden")
-    steps = list(error["loc"])
-    if steps[:1] == ["ops"]:
-        del steps[2:3]  # The op's name, which pydantic puts after its position.
-    path = "".join(map(path_step, steps))[1:]
-    cause = error.get("ctx", {}).get("error")
-    if isinstance(cause, BadElement):
-        path += cause.path
-    reason = cause.message if isinstance(cause, InvalidRequest) else error["msg"]
-    reason = _WORDING.get(error["type"], reason)
-    raise (TooLarge if isinstance(cause, TooLarge) else InvalidRequest)(
-        f"{path}: {reason}" if path else reason
-    )
-
-
-_WORDING = {
-    "extra_forbidden": "unknown field",
-    "missing": "is required",
-    "tuple_type": 'must be a list of labels, such as ["users", "ann"]',
-    "model_type": "must be a JSON object",
-    "union_tag_invalid": "op must be put or delete",
-    "union_tag_not_found": "op must be put or delete",
-}

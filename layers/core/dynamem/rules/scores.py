@@ -38,9 +38,3 @@ def decimals_that_matter(vector: Vector, function: DistanceFunction) -> int:
         return max(relative, 0)
     # A dot product multiplies the error by the query's length, which is about this vector's.
     return max(relative, _DECIMALS + (math.ceil(scale) if function == "DOT_PRODUCT" else 0))
-
-
-def steer(query: Vector, toward: Sequence[Vector], away: Sequence[Vector]) -> Vector:
-    """Move a query toward some vectors, and harder away from others that also came up for it."""
-    columns = zip(query, zip(*toward, strict=True), zip(*away, strict=True), strict=True)
-    return [q + sum(good) / len(toward) - 1.8 * sum(poor) / len(away) for q, good, poor in columns]

@@ -1,1 +1,1 @@
-"""DynamoDB and SQS."""
+"""Each kind of row and queue message, and DynamoDB's wire format."""

@@ -1,12 +1,15 @@
 """DynamoDB's attribute format. A `Raw` is an attribute that is JSON text already."""
 
 import re
+from array import array
+from collections.abc import Collection
 from decimal import Decimal
 from threading import Lock
 from typing import Any
 
 from msgspec import Raw, json
 
+from dynamem.processes import PerProcess
 from dynamem.rules.scores import Vector
 from dynamem.rules.values import INTEGER_LIMIT, Json, Object
 
@@ -14,7 +17,7 @@ Attribute = Any
 Row = dict[str, Attribute]
 
 # A large value of small elements takes 30 MB in this format. Threads gain nothing by overlapping.
-_ONE_AT_A_TIME = Lock()
+_ONE_AT_A_TIME = PerProcess(Lock)
 
 
 def encode(value: Json) -> Attribute:
@@ -35,6 +38,8 @@ def encode(value: Json) -> Attribute:
 
 def decode(attribute: Attribute) -> Json:
     """Return plain JSON: sets as sorted lists, binary as the base64 that it arrives in."""
+    if "S" in attribute:
+        return attribute["S"]
     [(kind, content)] = attribute.items()
     if kind == "N":
         return _number(content)
@@ -58,7 +63,7 @@ def decode_row(row: Row) -> dict[str, Json]:
 
 
 def encode_value(value: Object) -> Raw:
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME.get():
         return Raw(json.encode(encode(value)))
 
 
@@ -78,21 +83,15 @@ def encode_vector(vector: Vector, decimals: int) -> Raw:
 
 
 def decode_vector(attribute: Attribute) -> Vector:
-    return [float(element["N"]) for element in attribute["L"]]
+    return array("d", [float(element["N"]) for element in attribute["L"]])
 
 
-def pack(row: Row) -> bytes:
-    """Return a row in a form that is compact to keep."""
-    return json.encode(row)
-
-
-def unpack(packed: bytes) -> dict[str, Raw]:
-    return json.decode(packed, type=dict[str, Raw])
-
-
-def unpack_value(packed: bytes) -> Object:
-    with _ONE_AT_A_TIME:
-        return decode_row(json.decode(unpack(packed)["value"])["M"])
+def decode_fields(value: Raw, names: Collection[str] | None) -> Object:
+    """Decode the named fields of a bulky value, or all of them."""
+    fields = json.decode(value, type=dict[str, dict[str, Raw]])["M"]
+    wanted = fields if names is None else fields.keys() & names
+    with _ONE_AT_A_TIME.get():
+        return {name: decode(json.decode(fields[name])) for name in wanted}
 
 
 def _number(text: str) -> int | float:

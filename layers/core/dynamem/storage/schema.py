@@ -7,15 +7,18 @@ from dynamem.clock import Clock
 from dynamem.rules.errors import InvalidRequest, SetupFailed, Unavailable
 from dynamem.rules.scores import DistanceFunction
 from dynamem.storage.table import Table
+from dynamem.storage.timeline import TIMELINE_DEFINITION, TIMELINE_NAME
 from dynamem.storage.vector_index import INDEX_NAME
 
 _KEYS = [{"AttributeName": "PK", "KeyType": "HASH"}, {"AttributeName": "SK", "KeyType": "RANGE"}]
 _KEY_TYPES = [{"AttributeName": name, "AttributeType": "S"} for name in ("PK", "SK")]
+TIMELINE_KEY_TYPES = [*_KEY_TYPES, {"AttributeName": "created_at", "AttributeType": "S"}]
 _PATIENCE_SECONDS = 2 * 60 * 60  # Adding an index takes minutes even on a tiny table.
 
 
 class Schema:
     def __init__(self, table: Table, clock: Clock) -> None:
+        self.name = table.name
         self._table = table
         self._clock = clock
 
@@ -42,13 +45,8 @@ class Schema:
             ):
                 raise InvalidRequest(f"table {self._table.name} is not keyed by strings PK and SK")
         else:
-            self._change(
-                "create_table",
-                KeySchema=_KEYS,
-                AttributeDefinitions=_KEY_TYPES,
-                BillingMode="PAY_PER_REQUEST",
-                **options,
-            )
+            shape = {"KeySchema": _KEYS, "AttributeDefinitions": _KEY_TYPES, **options}
+            self._change("create_table", BillingMode="PAY_PER_REQUEST", **shape)
         self._wait_for_table()
 
     def ensure_index(self, dimensions: int, distance: DistanceFunction) -> None:
@@ -58,7 +56,26 @@ class Schema:
                 AttributeDefinitions=_KEY_TYPES,
                 VectorIndexUpdates=[{"Create": index_definition(dimensions, distance)}],
             )
-        self.wait("the vector index", self._index_is_built)
+        self.wait("the vector index", lambda: _is_built(self.index() or {}))
+        self._wait_for_table()
+
+    def ensure_timeline(self) -> None:
+        if not self._timeline():
+            found = self.describe() or {}
+            create = dict(TIMELINE_DEFINITION)
+            if found.get("BillingModeSummary", {}).get("BillingMode") != "PAY_PER_REQUEST":
+                units = ("ReadCapacityUnits", "WriteCapacityUnits")
+                create["ProvisionedThroughput"] = {
+                    u: found["ProvisionedThroughput"][u] for u in units
+                }
+            self._change(
+                "update_table",
+                AttributeDefinitions=TIMELINE_KEY_TYPES,
+                GlobalSecondaryIndexUpdates=[{"Create": create}],
+            )
+        elif self._timeline()["KeySchema"] != TIMELINE_DEFINITION["KeySchema"]:
+            raise InvalidRequest(f"{self._table.name} has another index named {TIMELINE_NAME}")
+        self.wait("the timeline index", lambda: _is_built(self._timeline()))
         self._wait_for_table()
 
     def check_index(self, dimensions: int, distance: DistanceFunction) -> None:
@@ -112,9 +129,13 @@ class Schema:
     def _wait_for_table(self) -> None:
         self.wait("the status", lambda: (self.describe() or {}).get("TableStatus") == "ACTIVE")
 
-    def _index_is_built(self) -> bool:
-        index = self.index() or {}
-        return index.get("IndexStatus") == "ACTIVE" and not index.get("Backfilling")
+    def _timeline(self) -> dict[str, Any]:
+        indexes = (self.describe() or {}).get("GlobalSecondaryIndexes", [])
+        return next((index for index in indexes if index["IndexName"] == TIMELINE_NAME), {})
+
+
+def _is_built(index: Mapping[str, Any]) -> bool:
+    return index.get("IndexStatus") == "ACTIVE" and not index.get("Backfilling")
 
 
 def index_definition(dimensions: int, distance: DistanceFunction) -> dict[str, Any]:

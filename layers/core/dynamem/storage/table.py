@@ -3,7 +3,9 @@
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import json
 
 from dynamem import aws
 from dynamem.clock import Clock
@@ -21,7 +23,20 @@ _MAX_STALLS = 6
 
 
 class RowRefused(Unavailable):
-    """DynamoDB will never take this write."""
+    """DynamoDB will never take this write: the row is too large, or its vector does not fit."""
+
+
+class Expression(NamedTuple):
+    """A piece of DynamoDB's expression language, with the values that it names."""
+
+    text: str
+    values: Mapping[str, Json] = {}
+
+    def __and__(self, other: "Expression") -> "Expression":
+        return Expression(f"({self.text}) AND ({other.text})", {**self.values, **other.values})
+
+    def __or__(self, other: "Expression") -> "Expression":
+        return Expression(f"({self.text}) OR ({other.text})", {**self.values, **other.values})
 
 
 class Table:
@@ -33,33 +48,70 @@ class Table:
         self._clock = clock
 
     def call(self, operation: str, values: Mapping[str, Json] | None = None, **params: Any) -> Any:
-        if values:
-            params["ExpressionAttributeValues"] = encode_row({f":{k}": values[k] for k in values})
-        return self._send(operation, TableName=self.name, **_with_names(params))
+        return self._send(operation, **self._request(values, **params))
 
     def update(
         self,
         key: RowKey,
         fields: Mapping[str, Json],
+        condition: Expression | None = None,
         *,
-        defaults: Mapping[str, Json] | None = None,
-        condition: str | None = None,
-        values: Mapping[str, Json] | None = None,
+        computed: Mapping[str, Expression] | None = None,
     ) -> bool:
-        """Set fields, removing those that are None. Return whether the condition held."""
-        assigned = {name: value for name, value in fields.items() if value is not None}
-        sets = [f"#{name} = :{name}" for name in assigned]
-        sets += [f"#{name} = if_not_exists(#{name}, :{name})" for name in defaults or ()]
-        removes = [f"#{name}" for name in fields if name not in assigned]
+        """Set fields, removing those that are None. Return whether the condition held.
+
+        `computed` fields are set to an expression of the row as it was.
+        """
+        return self._held("update_item", self.update_request(key, fields, condition, computed))
+
+    def delete(self, key: RowKey, condition: Expression | None = None) -> bool:
+        return self._held("delete_item", self.row_request(key, condition))
+
+    def transact(self, actions: Sequence[dict[str, Any]]) -> bool:
+        """Apply every action, or none. Return whether all their conditions held."""
+        try:
+            # Through botocore's own serializer, which also adds the token that makes a retry safe.
+            self._send("transact_write_items", TransactItems=json.decode(json.encode(actions)))
+        except Unavailable as error:
+            if error.aws_code != "TransactionCanceledException":
+                raise
+            if aws.says(error, "conditionalcheckfailed"):
+                return False
+            if aws.says(error, "transactionconflict", "throttl", "throughput"):
+                raise Throttled(error.message, error.aws_code) from error
+            raise
+        return True
+
+    def update_request(
+        self,
+        key: RowKey,
+        fields: Mapping[str, Json],
+        condition: Expression | None = None,
+        computed: Mapping[str, Expression] | None = None,
+    ) -> dict[str, Any]:
+        values = {name: value for name, value in fields.items() if value is not None}
+        sets = [f"#{name} = :{name}" for name in values]
+        removes = [f"#{name}" for name in fields if name not in values]
+        for name, (expression, more) in (computed or {}).items():
+            sets.append(f"#{name} = {expression}")
+            values |= more
         clauses = {"SET": sets, "REMOVE": removes}
         expression = " ".join(
             f"{verb} {', '.join(parts)}" for verb, parts in clauses.items() if parts
         )
-        values = {**assigned, **(defaults or {}), **(values or {})}
-        return self._write("update_item", key, condition, values, UpdateExpression=expression)
+        return self.row_request(key, condition, values, UpdateExpression=expression)
 
-    def delete(self, key: RowKey, condition: str | None = None, **values: Json) -> bool:
-        return self._write("delete_item", key, condition, values)
+    def row_request(
+        self,
+        key: RowKey,
+        condition: Expression | None = None,
+        values: Mapping[str, Json] | None = None,
+        **params: Any,
+    ) -> dict[str, Any]:
+        if condition:
+            params["ConditionExpression"] = condition.text
+            values = {**(values or {}), **condition.values}
+        return self._request(values, Key=row_key(key), **params)
 
     def pages(
         self,
@@ -68,18 +120,27 @@ class Table:
         first_limit: int | None = None,
         **params: Any,
     ) -> Iterator[list[Row]]:
-        """Yield every page of a consistent query or scan. A page may be empty."""
-        once = {"Limit": first_limit} if first_limit else {}
+        """Yield every page of a query or scan, consistently unless of an index. One may be empty.
+
+        Pages grow from `first_limit` rows, so that a reader who stops early pays for little more.
+        """
+        params["ConsistentRead"] = "IndexName" not in params
         while True:
-            reply = self.call(operation, values, ConsistentRead=True, **params, **once)
+            if first_limit:
+                params["Limit"], first_limit = first_limit, min(first_limit * 16, 1_000_000)
+            reply = self.call(operation, values, **params)
             last = reply.get("LastEvaluatedKey")
             yield reply.pop("Items")
             if not last:
                 return
-            params["ExclusiveStartKey"], once = last, {}
+            params["ExclusiveStartKey"] = last
 
-    def partition(self, key: str, **params: Any) -> Iterator[list[Row]]:
-        return self.pages("query", {"pk": key}, KeyConditionExpression="PK = :pk", **params)
+    def partition(self, key: str, prefix: str = "", **params: Any) -> Iterator[list[Row]]:
+        """Yield the pages of a partition, or of the sort keys in it that have a prefix."""
+        values, condition = {"pk": key}, "PK = :pk"
+        if prefix:
+            values["prefix"], condition = prefix, "PK = :pk AND begins_with(SK, :prefix)"
+        return self.pages("query", values, KeyConditionExpression=condition, **params)
 
     def get_many(
         self, keys: Iterable[RowKey], convert: Callable[[Row], T], **params: Any
@@ -127,24 +188,20 @@ class Table:
             self._clock.sleep(random.uniform(0, 0.02 * 2**stalls))
             rest = left
 
-    def _write(
-        self,
-        operation: str,
-        key: RowKey,
-        condition: str | None,
-        values: Mapping[str, Json],
-        **params: Any,
-    ) -> bool:
-        if condition:
-            params["ConditionExpression"] = condition
+    def _request(self, values: Mapping[str, Json] | None, **params: Any) -> dict[str, Any]:
+        if values:
+            params["ExpressionAttributeValues"] = encode_row({f":{k}": values[k] for k in values})
+        return {"TableName": self.name, **_with_names(params)}
+
+    def _held(self, operation: str, request: dict[str, Any]) -> bool:
         try:
-            self.call(operation, values, Key=row_key(key), **params)
+            self._send(operation, **request)
         except Unavailable as error:
-            if error.aws_code == "ValidationException":
+            if error.aws_code == "ConditionalCheckFailedException":
+                return False
+            if error.aws_code == "ValidationException" and aws.says(error, "size", "vector"):
                 raise RowRefused(error.message, error.aws_code) from error
-            if error.aws_code != "ConditionalCheckFailedException":
-                raise
-            return False
+            raise
         return True
 
     def _send(self, operation: str, **params: Any) -> Any:
@@ -162,13 +219,18 @@ def row_key(key: RowKey) -> Row:
     return encode_row({"PK": key[0], "SK": key[1]})
 
 
-def unchanged(seen: Mapping[str, Json]) -> tuple[str, dict[str, Json]]:
-    """Return a condition, and its values, that attributes are as seen; None means absent."""
+def unchanged(**seen: Json) -> Expression:
+    """Require attributes to be as they were seen; None means absent."""
     terms = [
         f"attribute_not_exists(#{name})" if value is None else f"#{name} = :seen_{name}"
         for name, value in seen.items()
     ]
-    return " AND ".join(terms), {f"seen_{k}": v for k, v in seen.items() if v is not None}
+    values = {f"seen_{name}": value for name, value in seen.items() if value is not None}
+    return Expression(" AND ".join(terms), values)
+
+
+def meta_table_name(table_name: str) -> str:
+    return f"{table_name}-meta"
 
 
 def _with_names(params: dict[str, Any]) -> dict[str, Any]:

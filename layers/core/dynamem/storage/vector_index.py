@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+from dynamem import aws
 from dynamem.rules.errors import Unavailable
 from dynamem.rules.memory import Memory
 from dynamem.rules.namespaces import Namespace, partition_key
 from dynamem.rules.scores import DistanceFunction, Vector, decimals_that_matter, score_of
 from dynamem.storage.attributes import encode, vector_elements
-from dynamem.storage.memories import to_memory
+from dynamem.storage.rows import to_memory
 from dynamem.storage.table import Table
 
 INDEX_NAME = "memory-vector-index"
@@ -15,7 +16,7 @@ MAX_HITS = 100
 
 _HITS_THAT_ALWAYS_FIT = 39  # A reply holds 16 MB and has no pages; a row holds 400 KB.
 _REPLY_BYTES = 16_000_000
-_BARE = "PK, SK, updated_at, expires_at, fingerprint"
+_BARE = "PK, SK, created_at, updated_at, expires_at, fingerprint"
 
 
 class IndexNotReady(Unavailable):
@@ -55,9 +56,11 @@ class VectorIndex:
                 raise
             if values and count > _HITS_THAT_ALWAYS_FIT:
                 return self.nearest(namespace, vector, _HITS_THAT_ALWAYS_FIT, values=True)
+            if not aws.says(error, "index", "dimension", "not found"):
+                raise
             raise IndexNotReady(
                 "the vector index is missing, still being built, or has other dimensions than "
-                f"the query's {len(vector)}; `dynamem setup` prepares it",
+                f"the query's {len(vector)}; `dynamem setup` prepares it. {error.message}",
                 error.aws_code,
             ) from error
         hits = [
@@ -66,7 +69,7 @@ class VectorIndex:
             if (memory := to_memory({"value": encode({}), **result["Item"]}))
         ]
         # AWS does not say whether too large a reply is refused or cut, so both are allowed for.
-        maybe_cut = sum(len(hit.memory.as_read) for hit in hits) > _REPLY_BYTES / 2
+        maybe_cut = sum(hit.memory.size for hit in hits) > _REPLY_BYTES / 2
         return Hits(hits, exhaustive=len(results) < count and not maybe_cut)
 
     def probe(self, dimensions: int) -> None:

@@ -5,14 +5,18 @@ trip. Signing, endpoints, retries and errors stay botocore's. Binary stays base6
 """
 
 from typing import Any, TypedDict
+from zlib import crc32
 
 from botocore.config import Config
+from botocore.exceptions import ChecksumError
 from msgspec import Raw, json
 
 from dynamem import aws
 
-_OPERATIONS = ("BatchGetItem", "Query", "Scan", "SearchVectors", "UpdateItem")
-_BULKY_BYTES = 16_000  # A value past this is left unparsed: in Python it can be fifty times larger.
+_OPERATIONS = ("BatchGetItem", "DeleteItem", "Query", "Scan", "SearchVectors", "UpdateItem")
+# A value of more elements is left unparsed: in Python it would be fifty times larger.
+_BULKY_ELEMENTS = 500
+_PLAIN_ROW_ELEMENTS = 50
 
 
 class _Hit(TypedDict):
@@ -25,6 +29,8 @@ class _Reply(TypedDict, total=False):
     Responses: dict[str, list[dict[str, Raw]]]
     SearchResults: list[_Hit]
     Attributes: Any
+    Count: int
+    ScannedCount: int
     LastEvaluatedKey: Any
     UnprocessedKeys: Any
 
@@ -38,6 +44,7 @@ def dynamodb_client(
         dynamodb.meta.events.register(f"provide-client-params.dynamodb.{operation}", _set_aside)
         dynamodb.meta.events.register(f"before-call.dynamodb.{operation}", _send_as_is)
         dynamodb.meta.events.register(f"before-parse.dynamodb.{operation}", _receive_as_is)
+        dynamodb.meta.events.register(f"after-call.dynamodb.{operation}", _refuse_corrupt)
     return dynamodb
 
 
@@ -57,12 +64,27 @@ def _receive_as_is(
 ) -> None:
     if response_dict["status_code"] != 200:
         return
-    reply = json.decode(response_dict["body"], type=_Reply)
+    body, response_dict["body"] = response_dict["body"], b"{}"
+    checksum = response_dict["headers"].get("x-amz-crc32")
+    if checksum and int(checksum) != crc32(body):
+        customized_response_dict["Corrupt"] = True  # Botocore sees that too, and tries again.
+    elif body.count(b"{") <= _PLAIN_ROW_ELEMENTS * (body.count(b'"PK"') + 1):
+        customized_response_dict.update(json.decode(body))
+    else:
+        customized_response_dict.update(_row_by_row(body))
+
+
+def _row_by_row(body: bytes) -> _Reply:
+    reply = json.decode(body, type=_Reply)
     hits = [hit["Item"] for hit in reply.get("SearchResults", [])]
     for rows in (hits, reply.get("Items", []), *reply.get("Responses", {}).values()):
         for row in rows:
             for name, raw in row.items():
-                if name != "value" or len(raw) < _BULKY_BYTES:
-                    row[name] = json.decode(raw)
-    customized_response_dict.update(reply)
-    response_dict["body"] = b"{}"
+                is_bulky = name == "value" and bytes(raw).count(b"{") > _BULKY_ELEMENTS
+                row[name] = raw.copy() if is_bulky else json.decode(raw)
+    return reply
+
+
+def _refuse_corrupt(parsed: dict[str, Any], **_: Any) -> None:
+    if parsed.get("Corrupt"):  # Out of attempts, botocore would pass it on as an empty reply.
+        raise ChecksumError(checksum_type="crc32", expected_checksum="", actual_checksum="")

@@ -1,0 +1,1 @@
+"""Agent frameworks and MCP, each a thin file on `MemoryClient`."""

@@ -1,0 +1,151 @@
+"""Commands of the memory layer: a conversation in, its context and its facts out."""
+
+from datetime import datetime
+from itertools import groupby
+from typing import Annotated
+
+import typer
+
+from dynamem.cli.options import (
+    Also,
+    AsJson,
+    Filter,
+    NamespaceArgument,
+    Refresh,
+    Since,
+    Stack,
+    Ttl,
+    Until,
+    Url,
+    as_text,
+    connect,
+    labels,
+    selectors,
+    text_or_stdin,
+    ttl_option,
+    where,
+)
+from dynamem.cli.output import local_time, note, print_json, progress, say
+from dynamem.cli.times import moment
+from dynamem.rules.errors import DynamemError, IncompleteResultsWarning
+from dynamem.rules.namespaces import Scope
+from dynamem.rules.values import Json
+
+
+def add(
+    namespace: NamespaceArgument,
+    file: Annotated[
+        typer.FileBinaryRead, typer.Argument(help="JSON or JSON Lines of messages, or - for stdin.")
+    ],
+    session: Annotated[
+        str | None, typer.Option(help='Default: each message\'s own "session", if any.')
+    ] = None,
+    ttl: Ttl = None,
+    url: Url = None,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a conversation's messages."""
+    from dynamem.client.transcripts import read_transcript
+
+    client, target, options = connect(url, stack), labels(namespace), ttl_option(ttl)
+    transcript = read_transcript(as_text(file), session)
+    messages = [said for said in transcript if said.message]
+    keys: list[str | None] = []
+    with progress() as bar:
+        task = bar.add_task("adding", total=len(messages))
+        for name, group in groupby(messages, lambda said: said.session):
+            try:
+                some = [said.message for said in group]
+                keys += client.add_messages(target, some, session=name, **options)["keys"]
+            except DynamemError as error:
+                if stored := len(keys) + len(error.written):
+                    note(f"stopped after the first {stored:,} messages")
+                raise
+            bar.update(task, completed=len(keys))
+    if as_json:
+        in_order = iter(keys)
+        print_json({"keys": [next(in_order) if said.message else None for said in transcript]})
+        return
+    added, skipped = len(set(keys)), len(transcript) - len(messages)
+    say(
+        f"added {added:,} message{'s' * (added != 1)} to {namespace}"
+        + (f"; skipped {skipped:,} that are system messages or have no text" if skipped else "")
+    )
+
+
+def recall(
+    namespace: NamespaceArgument,
+    query: Annotated[str, typer.Argument(help="A question or a prompt, or - for stdin.")],
+    also: Also = None,
+    scope: Annotated[Scope | None, typer.Option(help="Prefix includes descendants.")] = None,
+    filter: Filter = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Annotated[int, typer.Option(help="At most this many memories.")] = 10,
+    max_tokens: Annotated[int, typer.Option(help="The most that the context may take.")] = 2000,
+    now: Annotated[
+        datetime | None,
+        typer.Option(parser=moment, metavar="TIME", help='What "last week" counts from.'),
+    ] = None,
+    refresh: Refresh = None,
+    url: Url = None,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the context that a prompt needs to answer a query."""
+    found = connect(url, stack).recall(
+        **where("namespace", namespace, also),
+        **selectors(filter, since, until),
+        query=text_or_stdin(query),
+        scope=scope,
+        limit=limit,
+        max_tokens=max_tokens,
+        now=now,
+        refresh_ttl=refresh,
+    )
+    if as_json:
+        print_json(found)
+    elif found["context"]:
+        for line in found["context"].split("\n"):
+            say(line.expandtabs(4))
+    else:
+        note("no memories found")
+    if not found["complete"]:
+        note(f"warning: {IncompleteResultsWarning.advice}")
+
+
+def facts(
+    namespace: NamespaceArgument, url: Url = None, stack: Stack = None, as_json: AsJson = False
+) -> None:
+    """List the facts in a namespace and below it, with their sources and history."""
+    from dynamem.concurrency import each
+
+    client = connect(url, stack)
+    found = list(client.items(labels(namespace), filter={"kind": "fact"}))
+    found.sort(key=lambda item: (item["namespace"], item["created_at"]))
+    if as_json:
+        print_json({"facts": found})
+        return
+    if not found:
+        note("no facts found; a stack extracts them if it is deployed with a FactsModelId")
+    for item in found:
+
+        def show_sources(claim: Json, indent: str, place: list[str] = item["namespace"]) -> None:
+            keys = _list(claim.get("sources"), str)
+            messages = each(lambda key: client.get(place, key, refresh_ttl=False), keys)
+            for key, message in zip(keys, messages, strict=True):
+                said = str(message["value"].get("text"))[:160] if message else "(expired)"
+                say(f"{indent}from {key}: {said}")
+
+        say(f"{item['value'].get('text')}")
+        say(f"  {'.'.join(item['namespace'])} {item['key']}, {local_time(item['created_at'])}")
+        show_sources(item["value"], "  ")
+        for claim in _list(item["value"].get("previous"), dict):
+            say(f"  replaced: {claim.get('text')} ({local_time(str(claim.get('at')))})")
+            show_sources(claim, "    ")
+
+
+def _list(found: Json, kind: type) -> list[Json]:
+    """A user may have edited a fact into any shape."""
+    return [each for each in found if isinstance(each, kind)] if isinstance(found, list) else []

@@ -1,0 +1,1 @@
+"""Distilling messages into facts, each checked against the user's own words."""

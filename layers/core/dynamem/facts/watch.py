@@ -1,0 +1,85 @@
+"""In the `embed` function: noticing messages that are new, edited or deleted."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from dynamem.clock import Clock
+from dynamem.concurrency import each
+from dynamem.indexing.decide import Change
+from dynamem.rules.conversation import MESSAGE_PREFIX, as_message, time_order
+from dynamem.rules.embedding import digest
+from dynamem.rules.memory import Memory
+from dynamem.rules.namespaces import Address, Namespace
+from dynamem.rules.times import seconds_of
+from dynamem.storage.extraction import FactsQueue, Tasks
+from dynamem.storage.journal import PUT_SECONDS
+
+PARTLY = (
+    " in part"  # Follows the digest in `extracted` while a long message is being worked through.
+)
+
+
+@dataclass(frozen=True)
+class MessageWatcher:
+    tasks: Tasks
+    queue: FactsQueue
+    delay_seconds: float
+    clock: Clock
+
+    def __call__(self, changes: Mapping[Address, Change], found: Mapping[Address, Memory]) -> None:
+        changed: dict[Namespace, list[str]] = defaultdict(list)
+        new: list[Memory] = []
+        for address, change in changes.items():
+            if not address.key.startswith(MESSAGE_PREFIX):
+                continue
+            memory = found.get(address)
+            is_edited = memory is not None and _may_be_edited(memory)
+            if change.deleted or is_edited:
+                changed[address.namespace].append(address.key)
+            # A refresh or an import also makes a record, but not of a message that was just said.
+            if memory and (
+                is_edited or seconds_of(memory.updated_at) > change.first_at - 2 * PUT_SECONDS
+            ):
+                new.append(memory)
+        for namespace, keys in changed.items():
+            self.queue.send(namespace, self.clock.now(), delay=0, changed=keys)
+        self.note(new)
+
+    def resume(self, memories: Sequence[Memory]) -> None:
+        """Make up for lost stream records and wake-ups, given each page of the table as it was."""
+        self.note(memory for memory in memories if not memory.has_vector)
+        unread = (memory for memory in memories if said_in(memory) and not memory.extracted)
+        for namespace in {memory.address.namespace for memory in unread}:
+            self.queue.send(namespace, self.clock.now(), self.delay_seconds)
+
+    def note(self, memories: Iterable[Memory]) -> None:
+        """Queue for extraction those of these memories that are messages it has not covered."""
+        now = self.clock.now()
+        waiting = [
+            (time_order(memory), said)
+            for memory in memories
+            if (said := said_in(memory)) and said != memory.extracted and memory.is_live(now)
+        ]
+        each(lambda task: self.tasks.add(*task, now), waiting)
+        for namespace in {place.address.namespace for place, _ in waiting}:
+            self.queue.send(namespace, now, self.delay_seconds)
+
+
+def said_in(memory: Memory) -> str | None:
+    """Return the digest of a message's text; None if it is no message, or is kept from models."""
+    if not memory.address.key.startswith(MESSAGE_PREFIX) or memory.index is False:
+        return None
+    message = as_message(memory)
+    return message and digest(message.text)
+
+
+def _may_be_edited(memory: Memory) -> bool:
+    if memory.extracted is None:
+        return memory.write_id is None  # A raw writer has replaced the row, and our mark with it.
+    message = as_message(memory)
+    return (
+        not message
+        or message.role != "user"
+        or said_in(memory) != memory.extracted.removesuffix(PARTLY)
+    )

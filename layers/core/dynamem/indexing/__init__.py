@@ -1,0 +1,1 @@
+"""Giving memories their vectors: during a write, or afterwards in the pipeline."""

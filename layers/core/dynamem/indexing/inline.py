@@ -1,0 +1,55 @@
+"""Indexers for the in-process store, which has no pipeline behind it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dynamem.concurrency import each
+from dynamem.indexing.apply import without_text
+from dynamem.memories.directory import DirectoryKeeper
+from dynamem.memories.indexer import Prepared
+from dynamem.models.embedder import Embedder
+from dynamem.rules.embedding import EmbeddingSpec
+from dynamem.rules.memory import Memory
+from dynamem.rules.namespaces import Address, Namespace
+
+
+@dataclass(frozen=True)
+class NoIndexer:
+    """For a store without a model. Other writers' vectors are left to them."""
+
+    directory: DirectoryKeeper
+
+    def prepare(self, memories: Sequence[Memory]) -> list[Prepared]:
+        return [Prepared(memory, keep_vector=memory.index is not False) for memory in memories]
+
+    def written(self, memories: Sequence[Memory]) -> None:
+        """Nothing follows a write."""
+
+    def deleted(self, addresses: Sequence[Address]) -> None:
+        self.directory.reconcile(present=[], gone=addresses)
+
+    def erased(self, namespace: Namespace) -> None:
+        """The erase has seen to the directory."""
+
+
+@dataclass(frozen=True)
+class InlineIndexer(NoIndexer):
+    """Embeds during the write, so that a memory and its vector are stored together."""
+
+    spec: EmbeddingSpec
+    embedder: Embedder
+
+    def prepare(self, memories: Sequence[Memory]) -> list[Prepared]:
+        return each(self._embedded, memories)
+
+    def _embedded(self, memory: Memory) -> Prepared:
+        if not (text := self.spec.text(memory)):
+            return without_text(memory)
+        if memory.has_vector and self.spec.is_current(memory.fingerprint, memory):
+            return Prepared(memory, keep_vector=True)  # An update that left the text alone.
+        embedded = memory.changed(
+            vector=self.embedder.document(text),
+            fingerprint=self.spec.fingerprint(text),
+            has_vector=True,
+        )
+        return Prepared(embedded, keep_vector=False)

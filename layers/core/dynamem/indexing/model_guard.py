@@ -1,0 +1,64 @@
+"""Vectors of two models cannot be compared, so the table records whose it holds."""
+
+from dataclasses import dataclass
+
+from dynamem.clock import Clock
+from dynamem.rules.embedding import EmbeddingSpec
+from dynamem.rules.errors import Unavailable
+from dynamem.storage.model_record import ModelRecord
+
+_TRUST_SECONDS = 300
+
+
+@dataclass
+class ModelGuard:
+    record: ModelRecord
+    spec: EmbeddingSpec
+    clock: Clock
+    fields_must_match: bool  # A stack has one set. Programs that share a table may each have one.
+    remedy: str
+    _trusted_until: float = 0
+    _is_announced: bool = False
+
+    def require_same_model(self) -> None:
+        if self.spec.model is None or self.clock.now() < self._trusted_until:
+            return
+        recorded = self.record.read()
+        if recorded and (recorded.mixed or self._differs(recorded.spec)):
+            held = (
+                "several models or sets of fields" if recorded.mixed else _describe(recorded.spec)
+            )
+            raise Unavailable(
+                f"the table has vectors of {held}, but searches use {_describe(self.spec)}; "
+                f"{self.remedy}"
+            )
+        self._trusted_until = self.clock.now() + _TRUST_SECONDS
+
+    def announce(self) -> bool:
+        """Say that this model is about to write vectors. Return whether the table had another.
+
+        Otherwise, rolling a change of model back would leave its vectors behind unnoticed.
+        """
+        recorded = self.record.read()
+        if recorded is None:
+            self.record.write(self.spec, replace=False)
+        elif self._differs(recorded.spec):
+            self.record.mark_mixed(recorded.spec)
+            return True
+        return False
+
+    def announce_once(self) -> None:
+        if not self._is_announced:
+            self.announce()
+            self._is_announced = True
+
+    def all_vectors_are_ours(self) -> None:
+        self.record.write(self.spec, replace=True)
+
+    def _differs(self, recorded: EmbeddingSpec) -> bool:
+        other_fields = self.fields_must_match and recorded.fields != self.spec.fields
+        return other_fields or self.spec.model not in (None, recorded.model)
+
+
+def _describe(spec: EmbeddingSpec) -> str:
+    return f"{spec.model} on fields {','.join(spec.fields)}"

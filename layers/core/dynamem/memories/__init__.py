@@ -1,0 +1,1 @@
+"""Writing, reading, listing, counting, erasing and refreshing memories."""

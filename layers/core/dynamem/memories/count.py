@@ -1,0 +1,54 @@
+"""Counting live memories."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+from dynamem.clock import Clock
+from dynamem.concurrency import WORKERS, chunks, each
+from dynamem.memories.namespaces import NamespaceFinder
+from dynamem.memories.timeline import Timeline
+from dynamem.rules.memory import Memory
+from dynamem.rules.namespaces import Namespace
+from dynamem.rules.requests import Count
+from dynamem.rules.responses import CountResult
+from dynamem.rules.selection import REACH_BYTES, out_of_reach
+from dynamem.rules.times import Span
+from dynamem.storage.memories import Memories
+from dynamem.storage.timeline import TimelineUnavailable
+
+
+@dataclass(frozen=True)
+class Counter:
+    memories: Memories
+    timeline: Timeline
+    finder: NamespaceFinder
+    clock: Clock
+
+    def count(self, request: Count) -> CountResult:
+        selection, is_late = request.selection, self.clock.deadline()
+        total = spent = 0
+
+        def count(namespace: Namespace) -> tuple[int, int]:
+            found, size, now = 0, 0, self.clock.now()
+            for memory in self._everything(namespace, selection.span):
+                if is_late() or (selection.filter and spent + size > REACH_BYTES):
+                    raise out_of_reach()
+                found, size = found + selection.admits(memory, now), size + memory.size
+            return found, size
+
+        for names in chunks(self.finder.covered(selection), WORKERS):
+            if is_late():
+                raise out_of_reach()
+            for found, size in each(count, names):
+                total, spent = total + found, spent + size
+        return {"count": total}
+
+    def _everything(self, namespace: Namespace, span: Span) -> Iterator[Memory]:
+        """Read the timeline where it can be trusted without a second look, or else the table."""
+        with suppress(TimelineUnavailable):
+            view = self.timeline.read(namespace, span)
+            if not view.may_show_erased:
+                return view.memories
+        return chain.from_iterable(self.memories.pages(namespace))

@@ -1,0 +1,138 @@
+"""Erasing a namespace and its descendants, or those of their memories that match."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+
+from dynamem import aws
+from dynamem.clock import Clock, IsLate
+from dynamem.concurrency import chunks, each
+from dynamem.memories.directory import DirectoryKeeper
+from dynamem.memories.indexer import Indexer
+from dynamem.memories.namespaces import NamespaceFinder
+from dynamem.memories.saving import Changes, Saver
+from dynamem.rules.conversation import FACT_PREFIX
+from dynamem.rules.errors import DynamemError, OutcomeUnknown, Throttled
+from dynamem.rules.expiry import is_expired
+from dynamem.rules.memory import Memory
+from dynamem.rules.namespaces import Address, Namespace
+from dynamem.rules.requests import Erase
+from dynamem.rules.responses import EraseResult, cursor_at
+from dynamem.rules.selection import Selection
+from dynamem.storage.failures import Failures
+from dynamem.storage.journal import Journal
+from dynamem.storage.memories import Memories
+from dynamem.storage.rows import as_read
+from dynamem.storage.table import WRITE_BATCH
+
+_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Eraser:
+    """Reads the table and not an index, since it must miss nothing."""
+
+    memories: Memories
+    journal: Journal
+    failures: Failures
+    finder: NamespaceFinder
+    directory: DirectoryKeeper
+    indexer: Indexer
+    saver: Saver
+    stop_extraction: Callable[[Namespace], None]
+    clock: Clock
+
+    def erase(self, request: Erase) -> EraseResult:
+        selection, is_late = request.selection, self.clock.deadline(_SECONDS)
+        if selection.is_narrowed:
+            return self._matching(
+                selection, request.after.address if request.after else None, is_late
+            )
+        counts: list[int] = []
+        try:
+            complete = all(
+                all(each(lambda name: self._empty(name, counts, is_late), names))
+                for names in chunks(self.finder.covered(selection), 8)
+            )
+        except Throttled:
+            if not counts:
+                raise
+            complete = False  # A large namespace is expected to reach its partition's write limit.
+        except DynamemError as error:
+            if not counts:
+                raise
+            raise OutcomeUnknown(f"the erase stopped midway: {error.message}") from error
+        return {"deleted": sum(counts), "complete": complete}
+
+    def _empty(self, namespace: Namespace, counts: list[int], is_late: IsLate) -> bool:
+        """Delete a namespace's rows, adding to `counts` as it goes. Return whether all are gone."""
+        self.stop_extraction(namespace)
+        # Listed before the memories and removed after them, so that a memory which outlives
+        # this erase, being newer or because the erase is cut short, keeps its bookkeeping.
+        entries = self.journal.entries(namespace)
+        notes = self.journal.note_rows(namespace)
+        failures = list(chain.from_iterable(self.failures.pages(namespace)))
+        if not self._delete_memories(namespace, counts, is_late, had_notes=bool(notes)):
+            return False
+        self.journal.remove_notes(notes)
+        self.failures.remove(set(failures) - self.memories.read(failures).keys())
+        for some in chunks(entries, 400):
+            if is_late():
+                return False
+            each(self.journal.remove, some)
+        # Last, so that an erase that is cut short finds this namespace again.
+        self.directory.list_or_unlist(namespace)
+        return True
+
+    def _delete_memories(
+        self, namespace: Namespace, counts: list[int], is_late: IsLate, *, had_notes: bool
+    ) -> bool:
+        def delete(rows: list[tuple[Address, int | None]]) -> None:
+            with aws.at_most_once():
+                self.memories.delete(address for address, _ in rows)
+            counts.append(sum(not is_expired(expiry, self.clock.now()) for _, expiry in rows))
+
+        changed = had_notes
+        try:
+            # Facts again at the end: one may have been extracted while its message was still there.
+            for prefix in ("", FACT_PREFIX):
+                for page in filter(None, self.memories.key_pages(namespace, prefix)):
+                    changed = True
+                    each(delete, chunks(page.items(), WRITE_BATCH), workers=4)
+                    if is_late():
+                        return False
+        finally:
+            if changed:
+                self.indexer.erased(namespace)
+        return True
+
+    def _matching(
+        self, selection: Selection, after: Address | None, is_late: IsLate
+    ) -> EraseResult:
+        """What does not match stays, so the next call is told where to go on."""
+        start, deleted = after or Address((), ""), 0
+        for namespace in self.finder.covered(selection, start.namespace):
+            key = start.key if namespace == start.namespace else None
+            for page in filter(None, self.memories.pages(namespace, key)):
+                for some in chunks(page, 400):
+                    with self.saver.changes() as changes:
+                        deleted += sum(
+                            each(
+                                lambda memory: self._delete_match(changes, selection, memory),
+                                [memory for memory in some if selection.describes(memory)],
+                            )
+                        )
+                    if is_late():
+                        return {"deleted": deleted, "complete": False, "after": cursor_at(some[-1])}
+        return {"deleted": deleted, "complete": True}
+
+    def _delete_match(self, changes: Changes, selection: Selection, match: Memory) -> bool:
+        """Delete a memory while it still matches. Return whether a live one went."""
+        memory: Memory | None = match
+        while memory and selection.describes(memory):
+            if changes.delete_if(
+                memory.address, as_read(memory, "value", "created_at", "updated_at")
+            ):
+                return memory.is_live(self.clock.now())
+            memory = self.memories.read([memory.address]).get(memory.address)
+        return False

@@ -1,0 +1,95 @@
+"""Extending the memories that get recalled."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from threading import Lock
+from typing import Protocol
+
+from cachetools import LRUCache
+
+from dynamem.clock import Clock
+from dynamem.concurrency import each
+from dynamem.rules.errors import DynamemError
+from dynamem.rules.expiry import URGENT_SECONDS, extended_expiry, is_due
+from dynamem.rules.memory import Memory, Refresh
+from dynamem.storage.memories import Memories
+from dynamem.storage.queues import RefreshQueue
+
+
+class Refreshes(Protocol):
+    def apply(self, refreshes: Sequence[Refresh]) -> None: ...
+
+
+@dataclass(frozen=True)
+class DirectRefreshes:
+    memories: Memories
+    clock: Clock
+
+    def apply(self, refreshes: Sequence[Refresh]) -> None:
+        """One whose memory has since died, or been given another life, does nothing."""
+        each(lambda refresh: self.memories.refresh(refresh, self.clock.now()), refreshes)
+
+
+class QueuedRefreshes:
+    """Leaves refreshes to `refresh_ttl`, unless they cannot wait or the queue fails."""
+
+    def __init__(self, queue: RefreshQueue, direct: DirectRefreshes, clock: Clock) -> None:
+        self._queue = queue
+        self._direct = direct
+        self._clock = clock
+        # Recalls that come before the queue is worked off would each pay for a write of their own.
+        self._queued: LRUCache[Refresh, int] = LRUCache(10_000)
+        self._lock = Lock()
+
+    def apply(self, refreshes: Sequence[Refresh]) -> None:
+        now = self._clock.now()
+        urgent = [r for r in refreshes if r.seen_expiry - now < URGENT_SECONDS]
+        later = [r for r in refreshes if r not in urgent and not self._is_on_its_way(r, now)]
+        try:
+            self._queue.send(later)
+        except DynamemError:
+            urgent += later
+        else:
+            with self._lock:
+                self._queued.update({_recalled(refresh): refresh.new_expiry for refresh in later})
+        self._direct.apply(urgent)
+
+    def _is_on_its_way(self, refresh: Refresh, now: float) -> bool:
+        with self._lock:
+            promised = self._queued.get(_recalled(refresh), 0)
+        return refresh.seen_ttl is not None and not is_due(promised, refresh.seen_ttl, now)
+
+
+@dataclass(frozen=True)
+class Refresher:
+    refreshes: Refreshes
+    clock: Clock
+    by_default: bool
+    default_ttl: float | None
+    slack_percent: float
+
+    def recalled(self, memories: Iterable[Memory], asked: bool | None) -> None:
+        """Refresh memories that are about to be returned."""
+        if not (self.by_default if asked is None else asked):
+            return
+        now = self.clock.now()
+        due = [
+            Refresh(
+                memory.address,
+                memory.write_id,
+                memory.updated_at,
+                memory.expires_at,
+                extended_expiry(ttl, self.slack_percent, now),
+                memory.ttl,
+            )
+            for memory in memories
+            if (ttl := memory.ttl or self.default_ttl)
+            and memory.expires_at is not None
+            and is_due(memory.expires_at, ttl, now)
+        ]
+        self.refreshes.apply(due)
+
+
+def _recalled(refresh: Refresh) -> Refresh:
+    """Return what identifies the memory as it was recalled, whenever that was."""
+    return refresh._replace(new_expiry=0)

@@ -1,0 +1,54 @@
+"""A Bedrock chat model that must answer by calling one tool."""
+
+import logging
+from typing import Any, NamedTuple
+
+from dynamem import aws
+from dynamem.rules.errors import DynamemError
+from dynamem.rules.values import Json, Object
+
+MAX_OUTPUT_TOKENS = 4096
+
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+
+
+class ToolCall(NamedTuple):
+    input: Json  # None if the model did not call the tool properly.
+    problem: str | None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class ChatModel:
+    def __init__(self, client: aws.Client, model_id: str) -> None:
+        from langchain_aws import ChatBedrockConverse  # Slow, and most wake-ups need no model.
+
+        # It logs Bedrock's errors and the model's replies, which can quote the messages.
+        logging.getLogger("langchain_aws.chat_models.bedrock_converse").disabled = True
+        self._model = ChatBedrockConverse(
+            client=client,
+            bedrock_client=client,  # Or it would make one, which only profiles by ARN need.
+            model_id=model_id,
+            max_tokens=MAX_OUTPUT_TOKENS,
+            supports_tool_choice_values=("auto", "any", "tool"),
+        )
+
+    def call_tool(self, instructions: str, request: str, tool: Object) -> ToolCall:
+        """`tool` has a `name`, a `description` and a JSON Schema as `parameters`."""
+        forced = self._model.bind_tools([tool], tool_choice=tool["name"])
+        try:
+            with aws.calling("Bedrock"):
+                reply: Any = forced.invoke([("system", instructions), ("user", request)])
+        except DynamemError as error:
+            if error.aws_code == "ModelErrorException":  # How Nova reports a tool call gone wrong.
+                return ToolCall(None, error.message)
+            raise
+        except Exception as error:  # Its message may quote the reply.
+            return ToolCall(None, f"the model's reply could not be read ({type(error).__name__})")
+        usage = reply.usage_metadata or {}
+        tokens = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
+        if reply.response_metadata.get("stopReason") in _CUT_OFF:
+            return ToolCall(None, "the model's reply was cut off", *tokens)
+        if len(reply.tool_calls) != 1:
+            return ToolCall(None, "the model did not call the tool once", *tokens)
+        return ToolCall(reply.tool_calls[0]["args"], None, *tokens)

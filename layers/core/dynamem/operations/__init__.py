@@ -1,0 +1,1 @@
+"""For whoever runs dynamem: preparing tables, and checking its health."""

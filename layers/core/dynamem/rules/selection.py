@@ -1,0 +1,54 @@
+"""Which memories a request is about."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from dynamem.rules import filters
+from dynamem.rules.errors import InvalidRequest
+from dynamem.rules.memory import Memory
+from dynamem.rules.namespaces import Namespace, Scope
+from dynamem.rules.times import Span
+from dynamem.rules.values import Object
+
+REACH_BYTES = 16 * 1024 * 1024  # Of values: how far back a filter reads.
+
+
+@dataclass(frozen=True)
+class Selection:
+    roots: list[Namespace]
+    scope: Scope
+    filter: Object | None = None
+    span: Span = field(default_factory=Span)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.filter) or any(self.span)
+
+    def admits(self, memory: Memory, now: float) -> bool:
+        return memory.is_live(now) and self.describes(memory)
+
+    def describes(self, memory: Memory) -> bool:
+        """Tell whether a memory is in the span and passes the filter, expired or not."""
+        if any(self.span) and not self.span.holds(memory.created):
+            return False
+        if not self.filter:
+            return True
+        value = memory.fields(self._names)
+        if self._asks_for_times:
+            value = {"created_at": memory.created, "updated_at": memory.updated, **value}
+        return filters.matches(value, self.filter)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(filters.names_in(self.filter or {}))
+
+    @cached_property
+    def _asks_for_times(self) -> bool:
+        return bool(self._names & {"created_at", "updated_at"})
+
+
+def out_of_reach(alternative: str = "") -> InvalidRequest:
+    return InvalidRequest(
+        "there is more to read than one request may (16 MB of values, or its time); "
+        f"narrow it by since, until or a label{alternative}"
+    )

@@ -1,0 +1,58 @@
+"""Vectors that a request makes itself, and keeps for the next one."""
+
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from threading import Lock
+
+from cachetools import LRUCache
+
+from dynamem.concurrency import each
+from dynamem.models.embedder import Embedder
+from dynamem.models.rate_limit import Permits, RateLimit
+from dynamem.rules.embedding import digest
+from dynamem.rules.errors import DynamemError, Unavailable, UnusableVector
+from dynamem.rules.scores import Vector
+
+
+class Embeddings:
+    def __init__(self, embedder: Callable[[], Embedder], limit: RateLimit) -> None:
+        self._embedder = embedder
+        self._limit = limit
+        self._recent: LRUCache[Hashable, Vector] = LRUCache(1024)
+        self._lock = Lock()
+
+    def of_query(self, query: str, audience: Hashable) -> Vector:
+        key = (audience, "query", digest(query))
+        try:
+            return self._recall(key) or self._keep(key, self._embedder().query(query))
+        except UnusableVector as error:
+            raise Unavailable(error.message) from error
+
+    def of_texts(
+        self, texts: Sequence[str], audience: Hashable, *, within_limit: bool
+    ) -> list[Vector | DynamemError]:
+        """Embed memories' texts, in as few calls as the model allows."""
+        keys = {text: (audience, "memory", digest(text)) for text in texts}
+        vectors: dict[str, Vector | DynamemError | None] = {
+            text: self._recall(key) for text, key in keys.items()
+        }
+        embedder = self._embedder()
+        batches = embedder.batches([text for text in keys if not vectors[text]], str)
+        if batches and within_limit:
+            embedder = embedder.limited_by(Permits(self._limit, len(batches)).spend)
+        for batch, made in zip(batches, each(embedder.documents, batches, 25), strict=True):
+            for text, vector in zip(batch, made, strict=True):
+                vectors[text] = (
+                    vector if isinstance(vector, DynamemError) else self._keep(keys[text], vector)
+                )
+        return [vectors[text] or () for text in texts]
+
+    def _recall(self, key: Hashable) -> Vector | None:
+        with self._lock:
+            return self._recent.get(key)
+
+    def _keep(self, key: Hashable, vector: Vector) -> Vector:
+        compact = array("d", vector)
+        with self._lock:
+            self._recent[key] = compact
+        return compact

@@ -1,0 +1,26 @@
+"""What the ranker knows of English. Other languages are matched without such lists."""
+
+STOP_WORDS = frozenset(
+    """a about after all also am an and any are as at be because been before being but by can
+    could d did didn do does doesn doing don for from had has have having he her here hers him his
+    how i if in into is it its just ll m me my no nor not of on or our ours out re s she should so
+    some such t than that the their theirs them then there these they this those to too up ve very
+    was we were what when where which while who whom whose why will with would you your yours
+    """.split()  # noqa: SIM905
+)
+
+# A question says "did she buy" where its answer says "bought", and no stemmer joins the two.
+_IRREGULAR = """become:became begin:began,begun break:broke,broken bring:brought build:built
+    buy:bought catch:caught child:children choose:chose,chosen come:came draw:drew,drawn
+    drink:drank drive:drove,driven eat:ate,eaten fall:fell,fallen feed:fed feel:felt fight:fought
+    find:found fly:flew,flown forget:forgot,forgotten get:got,gotten give:gave,given go:went,gone
+    grow:grew,grown hear:heard hold:held keep:kept know:knew,known lead:led leave:left lose:lost
+    make:made man:men meet:met pay:paid ride:rode,ridden run:ran say:said see:saw,seen sell:sold
+    send:sent shoot:shot sing:sang,sung sit:sat sleep:slept speak:spoke,spoken spend:spent
+    steal:stole,stolen swim:swam take:took,taken teach:taught tell:told think:thought
+    throw:threw,thrown wake:woke wear:wore,worn win:won woman:women write:wrote,written"""
+BASE_FORMS = {
+    form: entry.partition(":")[0]
+    for entry in _IRREGULAR.split()
+    for form in entry.partition(":")[2].split(",")
+}

@@ -1,0 +1,67 @@
+"""Cutting long texts into passages, and scoring those by the query's words."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+from dynamem.search import bm25
+from dynamem.search.words import Query
+
+_GAP = " … "
+_SIZE = 300  # A passage's most bytes. Bytes, since they follow tokens better than characters do.
+_SENTENCE = re.compile(r".*(?:[.?!\u061f\u0964][\"')\u201d]?\s|[\n\u3002\uff1f\uff01]|\\n)", re.S)
+_WORD = re.compile(r".*[\s,\u3001\uff0c]", re.S)
+_CARRIED = 0.5
+
+
+def split(text: str, size: int = _SIZE) -> list[str]:
+    """Return passages that add up to the text. They end with a sentence, or else with a word."""
+    passages, start = [], 0
+    while start < len(text):
+        ahead = text[start : start + size]
+        length = len(ahead)
+        if not ahead.isascii():
+            length = max(1, len(ahead.encode(errors="replace")[:size].decode(errors="ignore")))
+        end = start + length
+        if end < len(text):
+            earliest = start + length // 4
+            found = _SENTENCE.match(text, earliest, end) or _WORD.match(text, earliest, end)
+            end = found.end() if found else end
+        passages.append(text[start:end])
+        start = end
+    return passages
+
+
+def relevance(query: Query, texts: Sequence[Sequence[str]]) -> list[list[float]]:
+    """Return a score from 0 to 1 for each passage of each text."""
+    matches = query.match([passage for passages in texts for passage in passages])
+    scores = iter(bm25.scores(bm25.term_values(query.weights, matches), matches, 0.3))
+    spread = [_with_surroundings(list(islice(scores, len(passages)))) for passages in texts]
+    best = max((max(row, default=0.0) for row in spread), default=0.0) or 1.0
+    return [[score / best for score in row] for row in spread]
+
+
+def join(passages: Sequence[str], chosen: set[int]) -> str:
+    """Return the chosen passages in their order, with a mark wherever text is left out."""
+    parts = []
+    for index in sorted(chosen):
+        passage = passages[index]
+        if index and index - 1 not in chosen:
+            passage = _GAP + passage.lstrip()
+        if index + 1 < len(passages) and index + 1 not in chosen:
+            passage = passage.rstrip()
+        parts.append(passage)
+    if len(passages) - 1 not in chosen:
+        parts.append(_GAP)
+    return "".join(parts).strip()
+
+
+def _with_surroundings(scores: list[float]) -> list[float]:
+    """Add a fading share of nearby scores: an answer often stands beside the words asked for."""
+    result = scores.copy()
+    for indexes in (range(len(scores)), reversed(range(len(scores)))):
+        carried = 0.0
+        for index in indexes:
+            result[index] += carried
+            carried = (carried + scores[index]) * _CARRIED
+    return result

@@ -1,1 +1,0 @@
-"""What dynamem does, written once for every interface."""
