@@ -1,49 +1,90 @@
 """The stateful property test, and proof that it notices when a safeguard is gone."""
 
 import pytest
-from dynamem.storage.meta import Journal
 
+from dynamem import OutcomeUnknown, Throttled
+from dynamem.client import sending
+from dynamem.facts import revise
+from dynamem.indexing import decide, pipeline
+from dynamem.memories import restore, saving, write
+from dynamem.memories.timeline import Timeline
+from dynamem.search.catch_up import Waiter
+from dynamem.storage import memories
+from dynamem.storage.journal import Journal
 from dynamem.storage.table import Table
 from tests.histories.history import History
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
-def test_no_write_is_lost_nothing_dead_is_returned_and_vectors_converge(first):
+def test_no_write_is_lost_no_answer_is_short_and_everything_comes_to_rest(first):
     for seed in range(first, first + 50):
-        assert History(seed).run()["AWS calls"], seed
+        assert History(seed).run()["overlaps"], seed
 
 
-def without_condition(monkeypatch, is_target):
-    update = Table.update
-
-    def unconditional(table, key, fields, **options):
-        if table.name == "memories" and is_target(fields):
-            options = {"defaults": options.get("defaults")}
-        return update(table, key, fields, **options)
-
-    monkeypatch.setattr(Table, "update", unconditional)
+def nothing(*_, **__):
+    return None
 
 
+def without_condition(is_target):
+    request = Table.update_request
+
+    def unconditional(table, key, fields, condition=None, computed=None):
+        is_it = table.name == "memories" and is_target(fields)
+        return request(table, key, fields, None if is_it else condition, computed)
+
+    return Table, "update_request", unconditional
+
+
+def blind_to_overlaps(change, memory, entry, now):
+    memory = memory and memory.changed(journaled_before=None)
+    return decide.entry_may_follow(change, memory, entry, now)
+
+
+def never_missing(collect):
+    def forgetful(waiter, *arguments):
+        pool = collect(waiter, *arguments)
+        waiter.waiting.clear()
+        return pool
+
+    return forgetful
+
+
+# Each: what to replace with what, and the symptom that a history must then show.
 SABOTAGE = {
     "the write-back's condition": (
-        lambda patch: without_condition(patch, lambda f: "fingerprint" in f and "value" not in f),
-        "came back",
+        without_condition(lambda fields: "fingerprint" in fields and "value" not in fields),
+        "deleted memory|stale|missed",
     ),
     "the refresh's condition": (
-        lambda patch: without_condition(patch, lambda f: f.keys() == {"expires_at"}),
-        "came back|cut short|without a recall",
+        without_condition(lambda fields: fields.keys() == {"expires_at"}),
+        "came back|cut short|without a recall|revived",
     ),
-    "the journal": (
-        lambda patch: patch.setattr(Journal, "add", lambda *_: None),
-        "missed an acknowledged put",
+    "the journal's entries": ((Journal, "add", nothing), "missed"),
+    "the journal's notes": ((Journal, "note", nothing), "missed|saw the deleted"),
+    "the note of an erase": ((Journal, "note_erase", nothing), "saw the deleted"),
+    "correcting the timeline": ((Timeline, "_changed", lambda *_: ({}, False)), "missed|deleted"),
+    "coming back for late entries": ((pipeline, "entry_may_follow", nothing), "orphan"),
+    "noticing puts that overlap": ((pipeline, "entry_may_follow", blind_to_overlaps), "orphan"),
+    "refusing under a backlog": ((Waiter, "collect", never_missing(Waiter.collect)), "missed"),
+    "not repeating a write in doubt": ((sending, "Unreachable", OutcomeUnknown), "twice|landed"),
+    "owning up to half a write": ((saving, "OutcomeUnknown", Throttled), "twice|refused"),
+    "the condition of a write": (
+        (write, "same_value", lambda _, now: memories._not_expired(now)),
+        "lost another's|ignored its condition|came back",
     ),
+    "the condition of an import": ((restore, "absent", nothing), "destroyed"),
+    "marking messages with their facts": (
+        without_condition(lambda fields: "extracted" in fields),
+        "came back|landed after|outlived",
+    ),
+    "retraction": ((revise, "retract", lambda facts, _: facts), "outlived|stayed"),
 }
 
 
 @pytest.mark.parametrize("safeguard", SABOTAGE)
 def test_histories_fail_without(safeguard, monkeypatch):
-    remove, symptom = SABOTAGE[safeguard]
-    remove(monkeypatch)
+    change, symptom = SABOTAGE[safeguard]
+    monkeypatch.setattr(*change)
 
     with pytest.raises(AssertionError, match=symptom):
-        list(map(History.run, map(History, range(200))))
+        list(map(History.run, map(History, range(3000))))

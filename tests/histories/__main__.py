@@ -2,11 +2,15 @@
 
 import io
 import sys
+import traceback
+import warnings
 from collections import Counter
 from contextlib import redirect_stdout
 
+from dynamem import NoTextWarning
 from tests.histories.history import History
 
+warnings.simplefilter("ignore", NoTextWarning)
 first, count = map(int, sys.argv[1:])
 totals, failures = Counter(), 0
 for seed in range(first, first + count):
@@ -15,6 +19,6 @@ for seed in range(first, first + count):
             totals += History(seed).run()
     except AssertionError as error:
         failures += 1
-        print(f"seed {seed}: {error!r}", flush=True)
+        print(f"seed {seed}: {error!r} at {traceback.extract_tb(error.__traceback__)[-1].name}", flush=True)
 print(f"{count} histories, {failures} failed; {dict(totals)}")
 sys.exit(bool(failures))

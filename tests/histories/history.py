@@ -3,279 +3,213 @@
 import math
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from dynamem import DynamemError
-from dynamem.storage.attributes import decode
-from tests.histories.model import DIMENSIONS, Expected, check_ranking, check_returned, check_rows
-from tests.support.events import LAMBDA, stream_event
+import httpx
+
+from dynamem import DynamemError, MemoryClient
+from dynamem.clock import Clock
+from dynamem.rules.operations import OPERATIONS
+from tests.histories.clients import Clients
+from tests.histories.oracle import DIMENSIONS, Oracle
+from tests.histories.scheduler import Crash, OneAtATime, Scheduler
+from tests.histories.talkers import Talkers
+from tests.support.events import LAMBDA, http_event, stream_event
+from tests.support.fake_aws import FakeAws
 from tests.support.fake_dynamodb import AwsError
-from tests.support.fake_model import REJECTED, vector_of
-from tests.support.rig import Rig
+from tests.support.fake_model import vector_of
+from tests.support.rig import NOVA_LITE, Rig
 
-NAMESPACES = [("u", "a"), ("u", "a", "x"), ("u", "ab")]
-PLACES = [(namespace, key) for namespace in NAMESPACES for key in "123"][:7]
-WORDS = ["red", "green", "blue", "tea", "van"]
-
-
-class Crash(BaseException):
-    """The process died: no handler gets to catch it."""
-
-
-class OneAtATime:
-    """Stands in for a thread pool, running its tasks in an order that the seed decides."""
-
-    def __init__(self, rng):
-        self.rng = rng
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def map(self, function, items):
-        results = {i: function(items[i]) for i in self.rng.sample(range(len(items)), len(items))}
-        return [results[i] for i in range(len(items))]
-
-    def submit(self, function, *args):
-        if self.rng.random() < 0.5:
-            result = function(*args)
-            return SimpleNamespace(result=lambda: result)
-        return SimpleNamespace(result=lambda: function(*args))
+TIMEOUTS = {"api": 29, "stream": 240, "retry": 240, "refresh": 29, "facts": 120}
+FUNCTIONS = {f"{op.method} {op.path}": op.function for op in OPERATIONS.values()}
+RECALLING = ("GET /store/items", "POST /store/items/search", "POST /store/recall")
+WRITES = ("update_item", "delete_item", "batch_write_item", "transact_write_items", "send_message")
 
 
 class History:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         random.seed(seed)  # For the jitter of backoffs.
-        self.rig = Rig(DIMENSIONS=str(DIMENSIONS))
-        self.aws = self.rig.aws
-        self.model = {}
-        self.delivered = []
-        self.stats = Counter()
-        self.running = []  # The steps under way, outermost first.
-        self.fault_rate = rng.choice([0, 0.02, 0.06])
-        self.clock_is_held = False
-        self.violation = None
-        self.aws.dynamodb.index_lag = lambda: rng.choice([0, 0, 3, 9.9])
-        self.aws.dynamodb.batch_share = lambda n: rng.randint(0, n) if rng.random() < 0.05 else n
-        self.aws.before_call = self.interfere
-        self.requests = [self.put] * 5 + [self.raw_write, self.delete, self.erase]
-        self.requests += [self.search] * 4 + [self.get, self.list_namespaces]
-        self.background = [self.deliver_stream] * 4 + [self.deliver_message] * 4
-        self.background += [self.replay_stream, self.jump, self.jump, self.sweep_expired]
+        self.aws = aws = FakeAws()
+        self.scheduler, self.oracle = Scheduler(rng, aws), Oracle(aws)
+        aws.clock = Clock(aws.clock.now, self.scheduler.sleep)
+        has_facts = seed % 3 == 0
+        settings = {"DIMENSIONS": str(DIMENSIONS), "FACTS_MODEL_ID": NOVA_LITE * has_facts}
+        self.rig = Rig(aws, **settings)
+        self.rig.stack().setup.for_a_stack()
+        network = httpx.Client(transport=httpx.MockTransport(self.over_the_network))
+        with patch("dynamem.client.http._connections", lambda *_: network):
+            self.client = MemoryClient("http://localhost", token="token")
+        self.stats, self.delivered, self.violation = Counter(), [], None
+        self.janitor = None  # Whoever writes once the actors are done.
+        self.fault_rate = rng.choice([0, 0.02, 0.05])
+        self.clients = Clients(self)
+        self.talkers = Talkers(self.clients)
+        self.actions = self.clients.actions + self.talkers.actions * 2 * has_facts
+        self.actions += [self.deliver_stream] * 12 + [self.deliver_message] * (16 if has_facts else 4)
+        self.actions += [self.replay_stream, self.sweep_expired] + [self.jump] * (6 if has_facts else 3)
+        aws.dynamodb.index_lag = lambda: rng.choice([0, 3, 9.9])
+        aws.dynamodb.batch_share = lambda n: rng.randint(0, n) if rng.random() < 0.05 else n
+        aws.dynamodb.on_write, aws.before_call = self.on_write, self.interfere
 
-    def run(self, steps=40):
-        with patch("dynamem.concurrency.ThreadPoolExecutor", lambda _: OneAtATime(self.rng)):
-            for _ in range(steps):
-                self.step(self.rng.choice(self.requests + self.background))
-                self.review()
-            self.check_convergence()
+    def run(self, steps=60):
+        stand_ins = {
+            "dynamem.concurrency.ThreadPoolExecutor": lambda _: OneAtATime(self.rng),
+            "tenacity.nap.time": SimpleNamespace(sleep=self.scheduler.sleep),
+            # So that a few writes are a backlog.
+            "dynamem.search.catch_up.EMBEDDED_AT_ONCE": self.rng.choice([0, 1, 4]),
+            "dynamem.search.catch_up.STRAGGLERS": self.rng.choice([1, 4]),
+            "dynamem.search.catch_up._POLL_SECONDS": 1.5,
+        }
+        with ExitStack() as patches:
+            for name, stand_in in stand_ins.items():
+                patches.enter_context(patch(name, stand_in))
+            while steps or self.scheduler.actors:
+                steps -= self.step(may_start=steps > 0)
+            self.check_at_rest()
         self.stats["AWS calls"] = len(self.aws.calls)
         return self.stats
 
-    def step(self, action):
-        self.stats["steps"] += 1
-        self.running.append(action)
-        try:
-            action()
-        except Exception as error:  # Raised inside a handler's AWS call, it would be swallowed.
-            self.violation = self.violation or error
-        finally:
-            self.running.pop()
-        if self.violation and not self.running:
+    def step(self, may_start):
+        """Start something new or let an actor go on. Return whether something was started."""
+        actors = self.scheduler.actors
+        busy = sum(not a.stalled_for and a.wakes_at <= self.aws.time for a in actors)
+        if starts := may_start and len(actors) < 6 and self.rng.random() < (1, 0.15, 0.05)[min(busy, 2)]:
+            self.stats["overlaps"] += bool(actors)
+            self.scheduler.start(self.rng.choice(self.actions), self.oracle.begin())
+        self.scheduler.take_turn()
+        if self.violation:
             raise self.violation
+        if not actors and not any(message.queue == "refresh" for message in self.aws.messages):
+            self.oracle.check_refreshes()
+        return starts
+
+    def on_write(self, table, key, old, new):
+        actor = self.scheduler.current
+        try:
+            if table == "memories":
+                self.oracle.on_write(actor.operation if actor else self.janitor, key, old, new)
+        except AssertionError as error:  # Raised inside a handler's AWS call, it would be swallowed.
+            self.violation = self.violation or error
 
     def interfere(self, operation, params):
-        """Between any two AWS calls, let something else happen, or fail."""
-        if len(self.running) < 3 and self.rng.random() < 0.12:
-            # The model knows nothing of two requests at once, so only the background joins one.
-            in_request = any(action in self.requests for action in self.running)
-            held = self.clock_is_held
-            # DynamoDB has no clock, so a write that is under way cannot tell that time has passed.
-            self.clock_is_held |= operation == "update_item"
-            self.stats["interleavings"] += 1
-            self.step(self.rng.choice(self.background + ([] if in_request else self.requests)))
-            self.clock_is_held = held
+        """Before any AWS call, let others run, and perhaps fail."""
+        is_write = operation in WRITES
+        # DynamoDB has no clock, so a write that is under way cannot tell that time has passed.
+        holds_clock = is_write and params.get("TableName") == "memories"
+        is_slow = self.rng.random() < (0.3 if operation == "batch_write_item" else 0.04)
+        self.scheduler.pause(self.rng.choice([10, 40, 100]) * is_slow, holds_clock)
         if self.rng.random() < self.fault_rate:
             fault = self.rng.choice(["crashes", "throttles", "lost replies"])
             self.stats[fault] += 1
-            if fault == "lost replies" and hasattr(self.aws.dynamodb, operation):
+            if fault == "crashes":
+                self.scheduler.crash()
+            if fault == "throttles":
+                raise AwsError("ThrottlingException")
+            if is_write:
                 with suppress(AwsError):
-                    getattr(self.aws.dynamodb, operation)(params)
-            raise Crash if fault == "crashes" else AwsError("ThrottlingException")
+                    self.aws.perform(operation, params)
+            raise AwsError("InternalServerError", 500)
 
-    def request(self, op, **fields):
-        """Return whether it was acknowledged, and its result."""
+    def invoke(self, kind, handler, *arguments):
+        """Run a function as Lambda would. Return None if it dies."""
+        actor = self.scheduler.current
+        actor.dies_at = self.aws.time + TIMEOUTS[kind]
         try:
-            status, body = self.rig.request(op, fields)
-        except Crash:
-            return False, None
-        # A clock jump can use up a request's time; nothing else may give a server error.
-        assert status in (200, 204, 429) or "took too long" in body["message"], body
-        return status < 400, body
+            return handler(*arguments)
+        except (Crash, DynamemError):
+            return None
+        finally:
+            actor.dies_at = math.inf
 
-    def new_value(self):
-        words = self.rng.sample(WORDS, 2) + [REJECTED] * (self.rng.random() < 0.08)
-        field = "note" if self.rng.random() < 0.08 else "text"
-        return {field: " ".join(words), "version": self.stats["steps"]}
+    def over_the_network(self, request):
+        route = f"{request.method} {request.url.path}"
+        event = http_event(route, request.content.decode(), request.url.query.decode())
 
-    def put(self):
-        place, value = self.rng.choice(PLACES), self.new_value()
-        if place in self.model and self.rng.random() < 0.25:  # The same text again.
-            value = {**self.model[place].value, "version": value["version"]}
-        minutes, indexed = self.rng.choice([None, None, 10, 60, 600]), self.rng.random() > 0.1
-        fields = {"value": value, "ttl": minutes, "index": None if indexed else False}
-        started = self.aws.time
-        done, _ = self.request("put", namespace=place[0], key=place[1], **fields)
-        if done or self.rows().get(place, [None])[0] == value:
-            self.model[place] = expected = Expected(value, indexed, findable=done)
-            if minutes:
-                expected.ttl = minutes * 60
-                expected.lives_until = started + expected.ttl
-                expected.dead_from = math.ceil(self.aws.time + expected.ttl)
+        def serve():
+            if route in RECALLING:
+                self.oracle.last_read = self.aws.time + TIMEOUTS["api"]
+            return self.invoke("api", self.rig.handlers[FUNCTIONS[route]], event, LAMBDA)
 
-    def raw_write(self):
-        place, value = self.rng.choice(PLACES), self.new_value()
-        if place in self.rows() and self.rng.random() < 0.7:
-            self.rig.raw_update(":".join(place[0]), place[1], value)
-            self.model[place].value, self.model[place].findable = value, False
-        else:
-            self.rig.raw_put(":".join(place[0]), place[1], value)
-            self.model[place] = Expected(value, findable=False)
-
-    def delete(self):
-        place = self.rng.choice(PLACES)
-        done, _ = self.request("delete", namespace=place[0], key=place[1])
-        if done or place not in self.rows():
-            self.model.pop(place, None)
-
-    def erase(self):
-        root = self.rng.choice(NAMESPACES)
-        done, result = self.request("erase", namespace=root)
-        for place in [place for place in self.model if place[0][: len(root)] == root]:
-            is_covered = self.model[place].findable or place[0] == root
-            if (done and result["complete"] and is_covered) or place not in self.rows():
-                del self.model[place]
-            else:
-                self.model[place].findable = False
-
-    def get(self):
-        place, started = self.rng.choice(PLACES), self.aws.time
-        done, item = self.request("get", namespace=place[0], key=place[1])
-        if done and item is None and place in self.model:
-            assert self.aws.time >= self.model[place].lives_until, "get lost a memory"
-        self.note_recalls([item] if done and item else [], done, started)
-
-    def search(self):
-        request = {
-            "namespace_prefix": self.rng.choice(NAMESPACES),
-            "query": self.rng.choice(WORDS),
-            "limit": self.rng.choice([1, 2, 10]),
-        }
-        started = self.aws.time
-        done, result = self.request("search", **request)
-        if done:
-            self.stats["complete searches"] += result["complete"]
-            check_ranking(self.model, request, result, started, self.aws.time)
-        self.note_recalls(result["items"] if done else [], done, started)
-
-    def note_recalls(self, items, done, started):
-        for item in items:
-            check_returned(self.model, item, started).recalled(started, self.aws.time)
-        if not done:  # It may have refreshed, though it promised nothing.
-            for expected in self.model.values():
-                if started < expected.dead_from:
-                    expected.recalled(-math.inf, self.aws.time)
-
-    def list_namespaces(self):
-        started = self.aws.time
-        done, result = self.request("list_namespaces")
-        if done:
-            listed = set(map(tuple, result["namespaces"]))
-            live = self.model.items()
-            assert listed <= {name for (name, _), e in live if started < e.dead_from}
-            assert listed >= {
-                n for (n, _), e in live if e.findable and self.aws.time < e.lives_until
-            }
+        fault = self.rng.random() < 2 * self.fault_rate and self.rng.randint(1, 4)
+        self.stats["network faults"] += bool(fault)
+        if fault == 1:
+            raise httpx.ConnectError("refused")
+        if fault == 2:
+            return httpx.Response(429, json={"message": "Too Many Requests"})
+        if fault == 3:  # The connection drops, and the request goes on by itself.
+            self.scheduler.start(serve, self.scheduler.current.operation)
+        if fault == 3 or (reply := serve()) is None or fault == 4:
+            raise httpx.ReadError("reset")
+        return httpx.Response(reply["statusCode"], headers=reply["headers"], text=reply["body"])
 
     def deliver_stream(self):
         stream = self.aws.dynamodb.stream
-        records = self.rng.sample(stream, min(len(stream), self.rng.randint(1, 6)))
-        with suppress(Crash, DynamemError):
-            if records:
-                self.rig.embed(stream_event(records), LAMBDA)
-                self.delivered += records
-                stream[:] = [kept for kept in stream if not any(kept is r for r in records)]
+        records = self.rng.sample(stream, min(len(stream), self.rng.randint(1, 8)))
+        if records and self.invoke("stream", self.rig.embed, stream_event(records), LAMBDA):
+            self.delivered += records
+            stream[:] = [kept for kept in stream if not any(kept is r for r in records)]
 
     def replay_stream(self):
-        with suppress(Crash, DynamemError):
-            if self.delivered:
-                self.rig.embed(stream_event(self.rng.choices(self.delivered, k=3)), LAMBDA)
+        if self.delivered:
+            records = self.rng.choices(self.delivered, k=3)
+            self.invoke("stream", self.rig.embed, stream_event(records), LAMBDA)
 
     def deliver_message(self):
-        due = [message for message in self.aws.messages if message.due <= self.aws.time]
-        with suppress(Crash):
-            if due and self.rig.deliver(message := self.rng.choice(due)):
-                is_duplicated = self.rng.random() < 0.2
-                if message in self.aws.messages and not is_duplicated:
-                    self.aws.messages.remove(message)
+        if due := [message for message in self.aws.messages if message.due <= self.aws.time]:
+            message = self.rng.choice(due)
+            if message.queue == "facts":
+                self.scheduler.current.operation = self.extractor()
+            is_done = self.invoke(message.queue, self.rig.deliver, message)
+            if is_done and message in self.aws.messages and self.rng.random() > 0.2:
+                self.aws.messages.remove(message)  # Or else it is delivered again.
+
+    def extractor(self):
+        return self.oracle.begin(self.talkers.extractor_may_write, repeats=True)
 
     def jump(self):
-        if not self.clock_is_held:
-            self.aws.advance(self.rng.choice([1, 5, 12, 12, 400, 2000]))
+        if not any(actor.holds_clock for actor in self.scheduler.actors):
+            self.aws.advance(self.rng.choice([1, 5, 12, 12, 33, 33, 400, 2000]))
 
     def sweep_expired(self):
-        for (namespace, key), (_, expires_at) in self.rows().items():
-            if expires_at <= self.aws.time and self.rng.random() < 0.5:
-                row_key = {"PK": {"S": ":".join(namespace)}, "SK": {"S": key}}
-                self.aws.dynamodb.delete_item({"TableName": "memories", "Key": row_key})
+        self.scheduler.current.operation = sweep = self.oracle.begin(lambda *_: None, repeats=True)
+        for (namespace, key), versions in list(self.oracle.versions.items()):
+            if versions[-1].expires_at <= self.aws.time and self.rng.random() < 0.5:
+                self.aws.dynamodb.expire("memories", (":".join(namespace), key))
+        sweep.is_settled = True
 
-    def rows(self):
-        return {
-            (tuple(pk.split(":")), sk): (
-                decode(row["value"]) if "value" in row else None,
-                decode(row["expires_at"]) if "expires_at" in row else math.inf,
-            )
-            for (pk, sk), row in self.rig.rows().items()
-        }
+    def check_at_rest(self):
+        self.aws.before_call, self.fault_rate, self.janitor = lambda *_: None, 0, self.extractor()
+        self.aws.dynamodb.batch_share = lambda count: count
+        self.rig.run_for(3000)
+        if self.violation:
+            raise self.violation
+        self.oracle.check_refreshes()
+        rows, now = self.rig.rows(), self.aws.time
+        live = {p: vs[-1] for p, vs in self.oracle.versions.items() if vs[-1].is_live(now)}
+        for (namespace, key), version in live.items():
+            vector = rows[":".join(namespace), key].vector
+            assert bool(vector) == version.can_be_ranked, "a vector is missing or left over"
+            error = math.dist(vector.array, vector_of(version.text, DIMENSIONS)) if vector else 0
+            assert error < 1e-4, "a vector is stale"
+        assert not self.aws.messages, "work goes on for ever"
+        assert not self.rig.meta_rows(("journal", "extract")), "the journal has an orphan"
+        client = self.rig.client
+        assert set(map(tuple, client.list_namespaces())) == {namespace for namespace, _ in live}
+        assert client.count([]) == len(live)
+        failed = {(tuple(each["namespace"]), each["key"]) for each in client.status()["failures"]}
+        assert failed == {place for place, v in live.items() if v.text and not v.can_be_ranked}
+        self.talkers.check_at_rest(repr([rows, self.rig.rows("memories-meta")]))
 
-    def review(self):
-        rows, now = self.rows(), self.aws.time
-        refreshed = not any(message.queue == "refresh" for message in self.aws.messages)
-        for expected in self.model.values():
-            if refreshed and now < expected.lives_until:
-                expected.lives_until = max(expected.lives_until, expected.owed)
-        check_rows(self.model, rows, now)
-        for place, (_, expires_at) in rows.items():
-            if expires_at <= now:  # From here on, nothing may revive it.
-                self.model[place].dead_from = expires_at
-
-    def check_convergence(self):
-        self.aws.before_call = lambda *_: None
-        self.rig.run_for(1000)
-        self.review()
-        rows, live = self.rig.rows(), set()
-        for place, (_, expires_at) in self.rows().items():
-            if expires_at > self.aws.time:
-                live.add(place[0])
-                expected, row = self.model[place], rows[":".join(place[0]), place[1]]
-                assert bool(row.vector) == expected.can_be_ranked, (
-                    "a vector is missing or left over"
-                )
-                if row.vector:
-                    error = math.dist(row.vector.array, vector_of(expected.text, DIMENSIONS))
-                    assert error < 1e-4, "a vector is stale"
-        assert set(map(tuple, self.rig.client.list_namespaces())) == live
-
-        calls = len(self.aws.model.requests)
+        calls = len(self.aws.model.requests), len(self.aws.chat.requests)
         self.aws.dynamodb.stream += self.delivered
-        self.rig.deliver_stream()
-        assert len(self.aws.model.requests) == calls, "a replay caused an embedding"
+        self.rig.run_for(100)
+        assert (len(self.aws.model.requests), len(self.aws.chat.requests)) == calls, "a replay had effects"
 
-        self.rig.client.erase(["u"])
+        self.janitor = self.oracle.begin(lambda *_: None, repeats=True)
+        client.erase(["u"])
+        self.rig.run_for(100)
         assert not self.rig.rows()
-        assert {pk for pk, _ in self.rig.rows("memories-meta")} <= {"table", "allowance"}
+        assert not self.rig.meta_rows(("journal", "namespaces", "failures", "extract"))

@@ -50,6 +50,9 @@ class FakeAws:
 
     def call(self, operation, params):
         self.before_call(operation, params)
+        return self.perform(operation, params)
+
+    def perform(self, operation, params):
         with self.lock:
             self.calls.append(
                 (

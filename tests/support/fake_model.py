@@ -81,7 +81,7 @@ def serving(answer):
             self.send_response(status)
             for name, value in {**headers, "content-length": len(content)}.items():
                 self.send_header(name, value)
-            with suppress(BrokenPipeError):  # The client timed out.
+            with suppress(ConnectionError):  # The client timed out, or the test hung up.
                 self.end_headers()
                 self.wfile.write(content)
 

@@ -102,6 +102,12 @@ class Rig:
         """Return the keys of the meta table's rows whose PK starts like this."""
         return [key for key in self.rows("memories-meta") if key[0].startswith(kind)]
 
+    def cost_of(self, action):
+        """Return the AWS calls and the read units that an action takes."""
+        calls, units = len(self.aws.calls), self.aws.dynamodb.meter["read_units"]
+        action()
+        return len(self.aws.calls) - calls, self.aws.dynamodb.meter["read_units"] - units
+
     def handler_of(self, queue):
         return {"refresh": self.refresh, "retry": self.embed, "facts": self.extract}[queue]
 

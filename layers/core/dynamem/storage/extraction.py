@@ -96,10 +96,9 @@ class Tasks:
     def release(self, namespace: Namespace, token: str) -> None:
         self._table.delete((_partition(namespace), _LEASE), unchanged(token=token))
 
-    def clear(self, namespace: Namespace) -> None:
-        """Remove the tasks and the lease. An extraction under way can then store nothing."""
-        for page in self._table.partition(_partition(namespace), ProjectionExpression="PK, SK"):
-            self._table.delete_many((row["PK"]["S"], row["SK"]["S"]) for row in page)
+    def revoke(self, namespace: Namespace) -> None:
+        """Take the lease away. An extraction under way can then store nothing."""
+        self._table.delete((_partition(namespace), _LEASE))
 
 
 class WakeUp(NamedTuple):

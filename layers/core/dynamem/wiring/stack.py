@@ -104,7 +104,7 @@ class Stack(Parts):
 
     def stop_extraction(self, namespace: Namespace) -> None:
         if self.facts:
-            self.facts.tasks.clear(namespace)
+            self.facts.tasks.revoke(namespace)
 
     def facts_health(self) -> tuple[FactsStatus, list[str]] | None:
         return self.facts.health() if self.facts else None
