@@ -15,14 +15,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dynamem.search import passages
-from dynamem.search.score import Candidate, Scored
+from dynamem.search.candidates import Candidate, Scored
 from dynamem.search.tokens import estimate
-from dynamem.search.words import Query
+from dynamem.search.words import LONG, Query
 
 _OPEN, _CLOSE = "<memories>", "</memories>"
-_SHORT = 120  # A memory of up to this many tokens is shown whole or not at all, unless it is best.
+_SHORT = 120  # A memory of up to this many tokens is shown whole or not at all.
+_SHORT_IF_BEST = 400  # The best memory stays whole up to this many, if it fits at all.
 _BEST_SHARE = 0.25  # The part of the budget on which the best memory has first call.
-_GAP_TOKENS = estimate(" … ")
+_RELEVANT = 0.5  # It has that call only for passages at least this good, as a share of the best.
+_GAP_TOKENS = estimate(passages.GAP)
 _MEMORY_WEIGHT = 0.5  # How much a passage's claim to room depends on its memory's score.
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -97,29 +99,36 @@ def _share(query: Query, best: Sequence[Scored], room: float) -> list[Shown]:
     """Give each memory its best passage, in order of rank, and what is left to the best of all."""
     if not best:
         return []
-    entries = [_Entry(scored, _parts(scored.candidate.text)) for scored in best]
+    entries = [
+        _Entry(scored, _parts(scored.candidate.text, _SHORT if place else _SHORT_IF_BEST))
+        for place, scored in enumerate(best)
+    ]
+    first = entries[0]
+    if len(first.parts) == 1 and not _fit_whole(best[:1], room):
+        first = entries[0] = _Entry(first.scored, passages.split(first.parts[0]))
     for entry, relevance in zip(
         entries, passages.relevance(query, [entry.parts for entry in entries]), strict=True
     ):
         entry.relevance = relevance
 
-    first = entries[0]
     taken = first.take(first.best_first()[0], room)
     if not taken:
         return _cut_to_fit(query, first, room)
     for index in first.best_first()[1:]:
-        if taken >= room * _BEST_SHARE or first.relevance[index] < 0.5:
+        if taken >= room * _BEST_SHARE or first.relevance[index] < _RELEVANT:
             break
         taken += first.take(index, room - taken)
     room -= taken
     for entry in entries[1:]:
-        room -= entry.take(entry.best_first()[0], room)
+        # A long document is seldom wholly beside the point or wholly to it. Its passages must earn
+        # their room below, or every document searched would take some from the one that answers.
+        if len(entry.scored.candidate.text) <= LONG:
+            room -= entry.take(entry.best_first()[0], room)
 
     top_score = best[0].score or 1.0
     claims = [
         (relevance + _MEMORY_WEIGHT * entry.scored.score / top_score, entry, index)
         for entry in entries
-        if entry.chosen
         for index, relevance in enumerate(entry.relevance)
     ]
     claims.sort(key=lambda claim: claim[0], reverse=True)
@@ -134,8 +143,8 @@ def _share(query: Query, best: Sequence[Scored], room: float) -> list[Shown]:
     return [entry.shown() for entry in entries if entry.chosen]
 
 
-def _parts(text: str) -> list[str]:
-    is_short = len(text) < 10 * _SHORT and estimate(text) <= _SHORT
+def _parts(text: str, short: int) -> list[str]:
+    is_short = len(text) < 10 * short and estimate(text) <= short
     return [text] if is_short else passages.split(text)
 
 

@@ -1,13 +1,13 @@
 """The periods that a query names, such as "last week" or "in May 2023".
 
-No library does this cheaply. dateutil reads one absolute date and cannot tell a day from a month,
-and dateparser, which finds dates in a sentence, would add much to a cold start.
+No library does this cheaply. dateutil and parsedatetime give an instant where a period is needed,
+and dateparser takes over 150 ms to import, which every cold start would pay.
 """
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, UTC, datetime, timedelta
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ class Period(NamedTuple):
     end: datetime  # Not included.
 
 
+_MAX_PERIODS = 8
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 _NUMBERS = "one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
@@ -54,7 +55,7 @@ def periods(text: str, now: datetime) -> list[Period]:
             with suppress(ValueError, OverflowError):  # No such date.
                 found += [Period(a.astimezone(UTC), b.astimezone(UTC)) for a, b in read(parts, now)]
         text = pattern.sub("#", text)  # So that "3 May 2023" is not read again as "May 2023".
-    return list(dict.fromkeys(found))[:8]
+    return [period for period in dict.fromkeys(found) if period.end.year < MAXYEAR][:_MAX_PERIODS]
 
 
 @cache

@@ -1,5 +1,7 @@
 """What the ranker knows of English. Other languages are matched without such lists."""
 
+import re
+
 STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be because been before being but by can
     could d did didn do does doesn doing don for from had has have having he her here hers him his
@@ -24,3 +26,20 @@ BASE_FORMS = {
     for entry in _IRREGULAR.split()
     for form in entry.partition(":")[2].split(",")
 }
+
+# These patterns are for folded text, which has a space on both sides of every word.
+FIRST_PERSON = re.compile(" (?:i|my|me|we|our) ")
+ASKS_WHEN = re.compile("^ +when | how long | (?:what|which) (?:year|month|day|date|time) ")
+SAYS_WHEN = re.compile(
+    " (?:[a-z]{2,6}day|tonight|tomorrow|ago|last|next|recently|just|morning"
+    "|week|weekend|month|year) "
+)
+RELATIVE_TIME = re.compile(
+    r" (?:yesterday|today|(?:last|past|this) (?:night|week|weekend|month|year)"
+    r"|\w+ (?:hour|day|week|month|year)s? ago)(?= )"
+)
+# The query asks what the assistant said, or for an account of the whole exchange.
+ASKS_FOR_REPLIES = re.compile(
+    " (?:did|have|had) you | you (?:said|told|gave|wrote|[a-z]+[a-df-z]ed) | your | assistant"
+    "| summar| recap"
+)

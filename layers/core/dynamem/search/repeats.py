@@ -3,85 +3,83 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 
-from dynamem.search.score import Candidate, Scored
+from dynamem.search.candidates import Candidate, Scored
 
+# Symbols such as + # $ % < and emoji are not here, since they are part of a text's meaning.
 _PUNCTUATION = (
-    r"""\s.,;:!?'"`()\[\]{}*_~/\\\-"""
-    "\u00a1\u00ab\u00bb\u00bf\u060c\u061b\u061f\u0964\u0965\u2010-\u2027\u3001\u3002\u3008-\u3011"
+    r"""[\s.,;:!?'"`()\[\]{}*_~/\\\-"""
+    "\u00a1\u00ab\u00bb\u00bf\u060c\u061b\u061f\u0964\u0965\u2010-\u2027\u3001\u3002\u3008-\u3011]"
 )
-# Punctuation between digits (3.5, 1/2, 10:30) or before a number (-5, .5) is part of its meaning.
-# Symbols such as + # $ % < and emoji always are, and so is the ! of !=.
+_ANY_PUNCTUATION = re.compile(f"{_PUNCTUATION}+")
+# So is punctuation between digits (3.5, 1/2, 10:30) or before a number (-5, .5), and that of !=.
 _KEPT_OR_DROPPED = re.compile(
-    rf"((?<=\d)[.,:/*\-\u2013 ](?=\d)|(?<!\w)[-.](?=\.?\d)|!(?==))|[{_PUNCTUATION}]"
+    rf"((?<=\d){_PUNCTUATION}+(?=\d)|(?<![\w.])[-.\u2013](?=\d)|(?<!\w)-\.(?=\d)|!(?==))"
+    rf"|{_PUNCTUATION}"
 )
-# What is certain to survive in `plain`, as a table for bytes.translate.
+# Chinese and Japanese have wide forms of ASCII's characters.
+_WIDE = re.compile("[\uff01-\uff5e]")
 _NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
 
 def plain(text: str) -> str:
     """Return the form in which texts that differ only in case, spacing or punctuation are equal."""
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().translate(_NARROW).split())
-    return _KEPT_OR_DROPPED.sub(_kept, text) or text
+    text = _lower(text)
+    # A text of nothing but punctuation, such as ":)", keeps it.
+    return _KEPT_OR_DROPPED.sub(_kept, text) or "".join(text.split())
 
 
 def distinct(ranked: Sequence[Scored], count: int) -> list[Scored]:
     """Return the first `count`, with a speaker's repeats as the newest, at their best score."""
-    groups: dict[object, Scored] = {}
-    looked_at = 0
+    # A newer repeat may rank anywhere, and `plain` is too slow to run on every text. So texts are
+    # compared by their first letters, then by all their letters, and only then in full.
+    letters_of, plain_of = cache(_letters), cache(plain)
+    kept: list[Scored] = []
+    places: dict[bytes, list[int]] = {}
     for candidate, score in ranked:
-        if len(groups) >= count:
-            break
-        looked_at += 1
-        _join(groups, candidate, score)
-    # A newer repeat may rank anywhere. `plain` is too slow to run on every text, so most are
-    # dismissed by how they start.
-    starts = {_start(best.candidate.text) for best in groups.values()}
-    for candidate, score in ranked[looked_at:]:
-        if _start(candidate.text) in starts and _identity(candidate) in groups:
-            _join(groups, candidate, score)
-    return list(groups.values())
+        text = candidate.text
+        start = _start(text)
+        for place in places.get(start, ()) if text else ():
+            other, best_score = kept[place]
+            if (
+                _speaker(other) == _speaker(candidate)
+                and letters_of(other.text) == letters_of(text)
+                and (other.text == text or plain_of(other.text) == plain_of(text))
+            ):
+                if (candidate.created_at, candidate.seq or 0) > (other.created_at, other.seq or 0):
+                    kept[place] = Scored(candidate, best_score)
+                break
+        else:
+            if len(kept) < count:
+                if text:
+                    places.setdefault(start, []).append(len(kept))
+                kept.append(Scored(candidate, score))
+    return kept
 
 
-def _join(groups: dict[object, Scored], candidate: Candidate, score: float) -> None:
-    identity = _identity(candidate)
-    kept = groups.setdefault(identity, Scored(candidate, score))
-    if _age(candidate) > _age(kept.candidate):
-        groups[identity] = Scored(candidate, kept.score)
+def _speaker(candidate: Candidate) -> tuple[object, ...]:
+    """The "user" of another namespace is someone else, and a fact is nobody's message."""
+    return candidate.address.namespace, candidate.role, candidate.name, candidate.sources is None
 
 
-def _identity(candidate: Candidate) -> object:
-    if not candidate.text:
-        return candidate.address
-    is_fact = candidate.sources is not None
-    return (
-        candidate.address.namespace,
-        candidate.role,
-        candidate.name,
-        is_fact,
-        plain(candidate.text),
-    )
-
-
-def _age(candidate: Candidate) -> tuple[str, int]:
-    return candidate.created_at, candidate.seq or 0
-
-
-def _start(text: str) -> bytes:
-    """Return the first letters and digits of `plain(text)`, cheaply."""
-    for part in (text[:32], text[:400], text):
-        if not part.isascii():
-            part = unicodedata.normalize("NFC", part).casefold().translate(_NARROW)
-            part = _KEPT_OR_DROPPED.sub("", part)
-        letters = part.encode(errors="replace").translate(None, _NOT_LETTERS)
-        if len(letters) > 16:
-            break
-    return letters[:12].lower()
+def _lower(text: str) -> str:
+    narrow = _WIDE.sub(lambda found: chr(ord(found[0]) - 0xFEE0), text)
+    return unicodedata.normalize("NFC", narrow).casefold()
 
 
 def _kept(found: re.Match[str]) -> str:
-    return found[1] or ""
+    return ("".join(found[1].split()) or " ") if found[1] else ""
 
 
-# Chinese and Japanese have wide forms of ASCII's characters.
-_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+def _letters(text: str) -> bytes:
+    """Return something quick to work out that is equal wherever `plain` is."""
+    if not text.isascii():
+        text = _ANY_PUNCTUATION.sub("", _lower(text))
+    return text.encode(errors="replace").translate(None, _NOT_LETTERS).lower()
+
+
+def _start(text: str) -> bytes:
+    letters = _letters(text[:40])
+    # The cut may have parted a letter from its accent, so the last few bytes are not relied on.
+    return (letters if len(letters) > 20 or len(text) <= 40 else _letters(text))[:12]

@@ -1,51 +1,52 @@
-"""The one ranker, which recall and hybrid search share."""
+"""The one ranker, which recall and hybrid search share: a weighted sum of signals."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
-from typing import NamedTuple
 
-import msgspec
+from dynamem.search import signals
+from dynamem.search.candidates import Candidate, Scored
+from dynamem.search.weights import WEIGHTS, Weight
+from dynamem.search.words import Query
 
-from dynamem.rules.namespaces import Address
-from dynamem.search import bm25, dates
-from dynamem.search.words import Matches, Query
+__all__ = ["Candidate", "Scored", "mix", "newest_first", "rank"]
 
-
-class Candidate(msgspec.Struct, frozen=True):
-    address: Address
-    text: str
-    words: Matches
-    created_at: str
-    similarity: float | None = None
-    role: str | None = None
-    name: str | None = None
-    session: str | None = None
-    seq: int | None = None
-    sources: tuple[str, ...] | None = None
-
-
-class Scored(NamedTuple):
-    candidate: Candidate
-    score: float
+_HALF = 8.0  # The sum that gives a score of 0.5.
 
 
 def rank(query: Query, candidates: Sequence[Candidate], now: datetime) -> list[Scored]:
-    """Return the candidates best first, with scores from 0 to 1."""
+    """Return the candidates best first, with scores from 0 to 1. Of equals, the newest is first."""
+    ordered = newest_first(candidates)
+    shares = mix(ordered)
+    totals = [0.0] * len(ordered)
+    for name, signal in signals.measure(query, ordered, now).items():
+        weight = sum(share * part for share, part in zip(shares, WEIGHTS[name], strict=True))
+        if weight:
+            for i, value in signal.items():
+                totals[i] += weight * value
+    best_first = sorted(range(len(ordered)), key=totals.__getitem__, reverse=True)
+    return [Scored(ordered[i], totals[i] / (totals[i] + _HALF)) for i in best_first]
+
+
+def newest_first(candidates: Sequence[Candidate]) -> list[Candidate]:
     ordered = sorted(candidates, key=attrgetter("address"))
-    ordered.sort(key=lambda c: (c.created_at, c.seq or 0), reverse=True)
-    texts = [c.words for c in ordered]
-    values = bm25.term_values(query.weights, texts)
-    words = bm25.relative(bm25.scores(values, texts, 0.6))
-    known = sorted((c.similarity for c in ordered if c.similarity is not None), reverse=True)[:80]
-    top = known[0] if known else 0.0
-    span = max(top - known[-1], 0.08 * abs(top), 1e-9) if known else 1.0
-    named = [(a.isoformat(), b.isoformat()) for a, b in dates.periods(query.text, now)]
-    scored = []
-    for c, word_score in zip(ordered, words, strict=True):
-        total = word_score + (word_score > 0.5 and not query.exact.isdisjoint(c.words.counts))
-        if c.similarity is not None:
-            total += max(0.0, 1 - (top - c.similarity) / span)
-        total += any(start <= c.created_at < end for start, end in named)
-        scored.append(Scored(c, total / 4))
-    return sorted(scored, key=attrgetter("score"), reverse=True)
+    ordered.sort(key=lambda candidate: candidate.seq or 0, reverse=True)
+    ordered.sort(key=attrgetter("created_at"), reverse=True)
+    return ordered
+
+
+def mix(candidates: Sequence[Candidate]) -> Weight:
+    """Return how much each column of weights applies to these candidates. The shares add up to 1.
+
+    All candidates get the same weights, so that their scores can be compared.
+    """
+    roles = Counter([candidate.role for candidate in candidates if candidate.seq is not None])
+    messages = roles.total()
+    if not messages:
+        return Weight(people=0.0, assistant=0.0, notes=1.0)
+    # A column applies in full well before its kind is all there is: an assistant writes only half
+    # of a chat, and messages are stored beside their facts.
+    talk = min(1.0, 2 * messages / len(candidates))
+    assisted = min(1.0, 3 * roles["assistant"] / messages)
+    return Weight(people=talk * (1 - assisted), assistant=talk * assisted, notes=1 - talk)

@@ -31,7 +31,7 @@ UNSPACED = (
     "\U00020000-\U0003134f"
 )
 _SCRIPT_CHANGE = re.compile(f"(?<=[{UNSPACED}])(?=[a-z0-9])|(?<=[a-z0-9])(?=[{UNSPACED}])")
-_HAS_UNSPACED = re.compile(f"[{UNSPACED}]")
+HAS_UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 class _Letters(dict[int, str]):
@@ -74,7 +74,7 @@ def fold(text: str) -> str:
 
 def _fold_run(found: re.Match[str]) -> str:
     run = found[0]
-    if not _HAS_UNSPACED.search(unicodedata.normalize("NFKC", run[:2] + run[-2:])):
+    if not HAS_UNSPACED.search(unicodedata.normalize("NFKC", run[:2] + run[-2:])):
         return unicodedata.normalize("NFC", run).translate(_LETTERS)
     # Latin words and numbers stand in Chinese or Thai text with no space around them.
     wide = not unicodedata.is_normalized("NFKC", run)

@@ -4,15 +4,17 @@ Texts are not split into words. One pattern finds the words that start like a wo
 and only those are stemmed, so the cost is one pass over the text however long the query is.
 """
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import msgspec
 from Stemmer import Stemmer
 
-from dynamem.search.english import BASE_FORMS, STOP_WORDS
-from dynamem.search.spelling import UNSPACED, fold
+from dynamem.search.english import BASE_FORMS, RELATIVE_TIME, STOP_WORDS
+from dynamem.search.spelling import HAS_UNSPACED, UNSPACED, fold
 
 _WHOLE = 2_000  # A longer query is taken to be a prompt, whose question is at one of its ends.
 _END = 500  # How much of each end of a prompt is kept.
@@ -20,10 +22,17 @@ _SEARCHED = 50_000  # How far from each end of a prompt identifiers are looked f
 _MAX_TERMS = 160
 _MAX_IDENTIFIERS = 16
 
-_ROOT = 5  # Words that share their first five letters are probably forms of one word.
+LONG = 6_000  # A text of more characters is matched by its best passage.
+_PASSAGE, _OVERLAP = 600, 100
+_OPENING = 200
+_PHRASE_GAP = 8  # Room between the words of a phrase for the likes of "of the".
+
+# Words that start with the same four or six letters are probably forms of one word. Such a start is
+# called a root here, and written with a star. It stands in for a stemmer in other languages.
+_SHORT_ROOT, _LONG_ROOT = 4, 6
 _ROOT_WEIGHT = 0.5
 _PIECE_WEIGHT = 0.5
-_ASIDE_WEIGHT = 0.3  # For the words of a prompt outside its first and last sentence.
+_ASIDE_WEIGHT = 0.3  # For the words of a prompt outside its questions and its two ends.
 
 _IDEOGRAPHIC = re.compile("[\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]")
 # Arabic and Hebrew have spaces, but join articles and prepositions to the front of a word.
@@ -36,10 +45,12 @@ _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[\u3002\uff1f\uff01])|\n+")
 
 
 class Matches(msgspec.Struct, frozen=True, gc=False):
-    """All that ranking needs of a text: its length, and how often each query term occurs."""
+    """All that ranking needs of a text's words. For a long text, they are its best passage's."""
 
     length: int
-    counts: dict[str, int]
+    counts: dict[str, int]  # How often each of the query's terms occurs.
+    phrases: int = 0  # How many pairs of terms stand together as they do in the query.
+    opening: tuple[str, ...] = ()  # The terms in the first sentence or two.
 
 
 NO_MATCHES = Matches(0, {})
@@ -52,39 +63,81 @@ class Query:
         self.text = _shorten(text)
         self.folded = fold(self.text)
         self.weights: dict[str, float] = {}  # How much each term counts.
-        self.exact: set[str] = set()  # The terms that an embedding model is likely to be blind to.
         self._pieces: list[str] = []  # The terms that are counted wherever they stand in a text.
         self._starts: set[str] = set()
+        words = self.folded.split()
+        # English has a stemmer, so it leans less on roots.
+        self._is_english = 5 * sum(word in STOP_WORDS for word in words) >= len(words)
 
         searched = text if len(text) < 2 * _SEARCHED else f"{text[:_SEARCHED]} {text[-_SEARCHED:]}"
-        for identifier in list(dict.fromkeys(_identifiers(self.text, searched)))[:_MAX_IDENTIFIERS]:
-            self.weights[identifier] = 1.0 if identifier in self.folded else _ASIDE_WEIGHT
-            self.exact.add(identifier)
+        self.identifiers = list(dict.fromkeys(_identifiers(self.text, searched)))[:_MAX_IDENTIFIERS]
+        parts = _parts(self.text, is_prompt=len(text) > _WHOLE)
+        for identifier in self.identifiers:
+            weight = next((weight for part, weight in parts if identifier in part), _ASIDE_WEIGHT)
+            self.weights[identifier] = weight
             self._pieces.append(identifier)
-        stemmer = Stemmer("english", 0)
-        for word, weight in _weighted_words(self.text, is_prompt=len(text) > _WHOLE):
-            if _JOINED.search(word):
-                self._add_pieces(word, weight)
-            elif len(self.weights) < _MAX_TERMS and f" {word} " not in self.exact:
-                self._add_word(word, weight, stemmer)
+
+        stemmer, stems = Stemmer("english", 0), []
+        for part, weight in parts:
+            for word in part.split():
+                if _JOINED.search(word):
+                    self._add_pieces(word, weight)
+                elif word not in STOP_WORDS and len(self.weights) < _MAX_TERMS:
+                    stems.append(self._add_word(word, weight, stemmer))
+        self._phrases = set(pairwise(stems))
         self._pattern = _starting_with(self._starts)
+        self._ascii_pieces = [piece for piece in self._pieces if piece.isascii()]
 
     def match(self, texts: Sequence[str]) -> list[Matches]:
         terms_of = _TermsOfWords(self.weights)
-        find, pieces = self._pattern.findall, self._pieces
-        ascii_pieces = [piece for piece in pieces if piece.isascii()]
-        matches = []
-        for text in texts:
-            folded = fold(text)
-            counts: dict[str, int] = {}
-            for word in find(folded):
-                for term in terms_of[word]:
-                    counts[term] = counts.get(term, 0) + 1
-            for piece in ascii_pieces if folded.isascii() else pieces:
-                if piece in folded:
-                    counts[piece] = folded.count(piece)
-            matches.append(Matches(len(text), counts))
-        return matches
+        return [
+            self._match(text, terms_of) if len(text) <= LONG else self._match_long(text, terms_of)
+            for text in texts
+        ]
+
+    def _match(self, text: str, terms_of: "_TermsOfWords") -> Matches:
+        folded = fold(text)
+        counts: dict[str, int] = {}
+        for piece in self._ascii_pieces if folded.isascii() else self._pieces:
+            if piece in folded:
+                counts[piece] = folded.count(piece)
+        parts = self._pattern.split(folded)  # Text between found words, a found word, and so on.
+        if len(parts) == 1:
+            return Matches(len(text), counts)
+        position, previous = 0, ""
+        phrases: set[tuple[str, str]] = set()
+        opening: tuple[str, ...] = ()
+        for index in range(1, len(parts), 2):
+            gap, word = len(parts[index - 1]), parts[index]
+            position += gap + len(word)
+            terms = terms_of[word]
+            for term in terms:
+                if term in counts:
+                    counts[term] += 1
+                else:
+                    counts[term] = 1
+                    if position < _OPENING:
+                        opening += (term,)
+            stem = terms[0] if terms else ""
+            if gap <= _PHRASE_GAP and (previous, stem) in self._phrases:
+                phrases.add((previous, stem))
+            previous = stem
+        return Matches(len(text), counts, len(phrases), opening)
+
+    def _match_long(self, text: str, terms_of: "_TermsOfWords") -> Matches:
+        """Match the best passage, since any long text holds most words somewhere."""
+        passages = [
+            self._match(text[start : start + _PASSAGE], terms_of)
+            for start in range(0, len(text), _PASSAGE - _OVERLAP)
+        ]
+        holders = Counter(term for passage in passages for term in passage.counts)
+        values = {
+            term: self.weights[term] * math.log(1 + len(passages) / held)
+            for term, held in holders.items()
+        }
+        best = max(passages, key=lambda passage: sum(map(values.__getitem__, passage.counts)))
+        counts = {term: 1 for term in self.identifiers if term in holders} | best.counts
+        return Matches(_PASSAGE, counts, best.phrases, tuple(counts))
 
     def terms_of_name(self, name: str) -> set[str]:
         """Return the terms with which the query names this speaker, if it does."""
@@ -98,21 +151,24 @@ class Query:
                 found.update(terms_of[word])
         return found
 
-    def _add_word(self, word: str, weight: float, stemmer: Stemmer) -> None:
+    def _add_word(self, word: str, weight: float, stemmer: Stemmer) -> str:
         base = BASE_FORMS.get(word, word)
         stem: str = stemmer.stemWord(base)
         self.weights.setdefault(stem, weight)
         # Stemming changes a word's last letter: "hoping" becomes "hope", and "tries" "tri".
         start = stem[:-1] if len(stem) > 2 and stem[-1] in "eiy" else stem
-        self._starts.update((start[:_ROOT], word[:_ROOT]))
+        self._starts.update((start[:_SHORT_ROOT], word[:_SHORT_ROOT]))
         self._starts.update(form for form, its_base in BASE_FORMS.items() if its_base == base)
-        if root := _root(word):
-            self.weights.setdefault(root, weight * _ROOT_WEIGHT)
-            self._starts.add(root[:-1])
+        for root in _roots(word)[: 1 if self._is_english else 2]:
+            self.weights.setdefault(root, weight * (_ROOT_WEIGHT if self._is_english else 1))
+        return stem
 
     def _add_pieces(self, word: str, weight: float) -> None:
+        """Add each run of a few characters, for a script in which a word's start is not marked."""
         if _IDEOGRAPHIC.search(word):
             sizes = [(2, 1.0), (1, _PIECE_WEIGHT)]
+        elif HAS_UNSPACED.search(word):
+            sizes = [(3, _PIECE_WEIGHT), (2, _PIECE_WEIGHT)]
         else:
             word, sizes = _ARABIC_ARTICLE.sub("", word), [(3, _PIECE_WEIGHT), (4, _PIECE_WEIGHT)]
         for size, share in sizes:
@@ -121,8 +177,6 @@ class Query:
                 if piece not in self.weights and len(self.weights) < _MAX_TERMS:
                     self.weights[piece] = weight * share
                     self._pieces.append(piece)
-                    if len(piece) > 1 or len(word) == 1:
-                        self.exact.add(piece)
 
 
 class _TermsOfWords(dict[str, list[str]]):
@@ -133,15 +187,14 @@ class _TermsOfWords(dict[str, list[str]]):
         self._stemmer = Stemmer("english", 0)
 
     def __missing__(self, word: str) -> list[str]:
-        forms = self._stemmer.stemWord(BASE_FORMS.get(word, word)), _root(word)
+        forms = self._stemmer.stemWord(BASE_FORMS.get(word, word)), *_roots(word)
         terms = self[word] = [] if word in STOP_WORDS else [f for f in forms if f in self._terms]
         return terms
 
 
-def _root(word: str) -> str:
-    """Return the term that a word shares with its other forms in any language, or ""."""
-    size = _ROOT if word.isascii() else _ROOT - 1
-    return f"{word[:size]}*" if len(word) >= size and word.isalpha() else ""
+def _roots(word: str) -> list[str]:
+    sizes = (_SHORT_ROOT, _LONG_ROOT) if word.isalpha() else ()
+    return [f"{word[:size]}*" for size in sizes if len(word) >= size]
 
 
 def _shorten(text: str) -> str:
@@ -152,15 +205,15 @@ def _shorten(text: str) -> str:
     return f"{text[:_END]}\n{text[-_END:]}" if len(text) > 2 * _END else text
 
 
-def _weighted_words(text: str, is_prompt: bool) -> Iterator[tuple[str, float]]:
-    """Yield the words that are worth matching, the weightiest first."""
+def _parts(text: str, is_prompt: bool) -> list[tuple[str, float]]:
+    """Return folded parts of the text with the weight of their words, the weightiest first."""
     parts = [(text, 1.0)]
     if is_prompt and (sentences := [s for s in _SENTENCE_END.split(text) if s.strip()]):
         asked = [s for s in sentences if s.rstrip().endswith(("?", "\uff1f", "\u061f"))]
-        main = asked[::-1] or [sentences[-1], sentences[0]]
-        parts = [*((sentence, 1.0) for sentence in main), (text, _ASIDE_WEIGHT)]
-    for part, weight in parts:
-        yield from ((word, weight) for word in fold(part).split() if word not in STOP_WORDS)
+        parts = [(s, 1.0) for s in (*asked[::-1], sentences[-1], sentences[0])]
+        parts.append((text, _ASIDE_WEIGHT))
+    # "Last week" tells when a memory was written, not which words it holds.
+    return [(RELATIVE_TIME.sub("", fold(part)), weight) for part, weight in parts]
 
 
 def _identifiers(*texts: str) -> Iterator[str]:

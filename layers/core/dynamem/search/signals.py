@@ -1,0 +1,173 @@
+"""The evidence that a candidate answers a query. `weights.py` says what each signal means."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from dynamem.search import bm25, conversation, dates, english
+from dynamem.search.bm25 import Signal, relative
+from dynamem.search.candidates import Candidate
+from dynamem.search.spelling import fold
+from dynamem.search.words import LONG, Query
+
+# Similarity is scaled between the best and this one. It is short of the 100 that the index gives,
+# so that the few far ones whose similarity happens to be known cannot stretch the scale.
+_NEAREST = 80
+# The scale spans at least this share of the best similarity, or else a hair's difference between
+# two candidates would count as much as any.
+_LEAST_SPAN = 0.08
+_CURVE = 0.7  # Below 1, since to be among the nearest at all says much.
+_TAIL = 0.03  # The part of the scale that keeps the order of those beyond its end.
+_ABSENT = 0.25  # The rarity that stands in for a term that no candidate holds.
+_SHORTLIST = 80  # Only so many, and their neighbours, get the signals that are slow to work out.
+_LEADS = 40  # So many of the best lend their scores to the messages around them.
+_READ = 400  # How much of a text is read for its manner, in characters.
+_AFTERWARDS = timedelta(days=14)
+
+
+def measure(query: Query, candidates: Sequence[Candidate], now: datetime) -> dict[str, Signal]:
+    """Return each signal by name. The candidates must come newest first."""
+    named = {
+        name: terms
+        for name in {candidate.name for candidate in candidates}
+        if name and (terms := query.terms_of_name(name))
+    }
+    name_terms = {term for terms in named.values() for term in terms}
+    # People say each other's names, not their own, so as a word a name finds the wrong speaker.
+    # It keeps a little weight, for a query that has nothing else.
+    weights = {t: w * (0.05 if t in name_terms else 1) for t, w in query.weights.items()}
+    texts = [candidate.words for candidate in candidates]
+    rarity = bm25.rarity(texts)
+    values = {term: weights[term] * rare for term, rare in rarity.items()}
+
+    words = relative(bm25.scores(values, texts, b=0.6))
+    meaning = _meaning(candidates)
+    for i in words:
+        if len(candidates[i].text) > LONG:
+            # One vector cannot speak for every passage of a long text, so its words stand in.
+            share = sum([weights[term] for term in texts[i].counts]) / sum(weights.values())
+            meaning[i] = max(meaning.get(i, 0.0), share)
+    signals = {
+        "words": words,
+        "meaning": meaning,
+        "exact": _exact(query, candidates, rarity),
+        "date": _date(dates.periods(query.text, now), candidates),
+        "speaker": _speaker(candidates, named.keys(), name_terms),
+        "user": _user(query, candidates),
+    }
+
+    match = _sum((words, 0.5), (meaning, 0.5))
+    promise = _sum(
+        (match, 1), (signals["exact"], 1), (signals["date"], 0.4), (signals["speaker"], 0.2)
+    )
+    if signals["user"]:
+        promise = {i: value + 0.2 * (i in signals["user"]) for i, value in promise.items()}
+    best = sorted(sorted(promise), key=promise.__getitem__, reverse=True)[:_SHORTLIST]
+    leads = {i: match[i] for i in best[:_LEADS] if i in match}
+    signals |= conversation.measure(candidates, leads, best, match, values)
+    shortlist = {i: candidates[i] for i in (*best, *signals["exchange"], *signals["source"])}
+    return signals | _wording(shortlist, values, rarity) | _manner(query, shortlist)
+
+
+def _sum(*parts: tuple[Signal, float]) -> Signal:
+    total: Signal = {}
+    for signal, weight in parts:
+        for i, value in signal.items():
+            total[i] = total.get(i, 0.0) + weight * value
+    return total
+
+
+def _meaning(candidates: Sequence[Candidate]) -> Signal:
+    """Return similarity on a scale that is the same for any model and distance function."""
+    known = {i: c.similarity for i, c in enumerate(candidates) if c.similarity is not None}
+    nearest = sorted(known.values(), reverse=True)[:_NEAREST]
+    if not nearest:
+        return {}
+    span = max(nearest[0] - nearest[-1], _LEAST_SPAN * abs(nearest[0])) or 1.0
+    distances = {i: (nearest[0] - similarity) / span for i, similarity in known.items()}
+    return {
+        i: (1 - _TAIL) * max(0.0, 1 - distance) ** _CURVE + _TAIL / (1 + distance)
+        for i, distance in distances.items()
+    }
+
+
+def _exact(query: Query, candidates: Sequence[Candidate], rarity: dict[str, float]) -> Signal:
+    """Score the terms that a model may be blind to: identifiers, and scripts other than Latin."""
+    foreign = {term: weight for term, weight in query.weights.items() if not term.isascii()}
+    # One identifier is enough, whereas one word among many may match by chance.
+    whole = max(1.0, sum(weight * rarity.get(t, _ABSENT) for t, weight in foreign.items()))
+    shares = {term: weight * rarity.get(term, 0.0) / whole for term, weight in foreign.items()}
+    codes = {t: query.weights[t] * rarity[t] ** 2 for t in query.identifiers if t in rarity}
+    if not (shares or codes):
+        return {}
+    signal = {}
+    for i, candidate in enumerate(candidates):
+        if counts := candidate.words.counts:
+            share = sum([shares[term] for term in counts if term in shares])
+            if value := max([share, *[codes[term] for term in codes if term in counts]]):
+                signal[i] = value
+    return signal
+
+
+def _date(periods: list[dates.Period], candidates: Sequence[Candidate]) -> Signal:
+    """Favour what was written in a period, and less so soon after it, when people tell of it."""
+
+    def first_before(time: datetime) -> int:
+        stamp = time.isoformat()
+        return bisect_left(candidates, True, key=lambda candidate: candidate.created_at < stamp)
+
+    signal: Signal = {}
+    for start, end in periods:
+        for i in range(first_before(end + _AFTERWARDS), first_before(end)):
+            days = (datetime.fromisoformat(candidates[i].created_at) - end) / timedelta(days=1)
+            signal[i] = max(signal.get(i, 0.0), 0.7 / (1 + days / 4))
+        signal.update(dict.fromkeys(range(first_before(end), first_before(start)), 1.0))
+    return signal
+
+
+def _speaker(candidates: Sequence[Candidate], names: Iterable[str], terms: set[str]) -> Signal:
+    if not (named := set(names)):
+        return {}
+    return {
+        i: 1.0
+        for i, c in enumerate(candidates)
+        # A fact or a note has no speaker, but may be about one.
+        if c.name in named or (c.seq is None and not terms.isdisjoint(c.words.counts))
+    }
+
+
+def _user(query: Query, candidates: Sequence[Candidate]) -> Signal:
+    if english.ASKS_FOR_REPLIES.search(query.folded):
+        return {}
+    signal = {i: 1.0 for i, c in enumerate(candidates) if c.role != "assistant"}
+    return signal if len(signal) < len(candidates) else {}
+
+
+def _wording(
+    shortlist: dict[int, Candidate], values: dict[str, float], rarity: dict[str, float]
+) -> dict[str, Signal]:
+    matched = {i: c.words for i, c in shortlist.items() if c.words.counts}
+    rare = {term: value * rarity[term] for term, value in values.items()}
+    return {
+        "rare": relative({i: sum(map(rare.__getitem__, m.counts)) for i, m in matched.items()}),
+        "opening": relative(
+            {i: sum(map(values.__getitem__, m.opening)) for i, m in matched.items()}
+        ),
+        "phrase": {i: min(m.phrases / 2, 1.0) for i, m in matched.items() if m.phrases},
+    }
+
+
+def _manner(query: Query, shortlist: dict[int, Candidate]) -> dict[str, Signal]:
+    """Return the signals that depend on how a text is written, whatever its subject."""
+    starts = {i: fold(candidate.text[:_READ]) for i, candidate in shortlist.items()}
+    asks_when = english.ASKS_WHEN.search(query.folded)
+    return {
+        "personal": {
+            i: 1.0
+            for i, start in starts.items()
+            if shortlist[i].sources is not None or english.FIRST_PERSON.search(start)
+        },
+        "when": {i: 1.0 for i, s in starts.items() if asks_when and english.SAYS_WHEN.search(s)},
+        "substance": {i: min(c.words.length / 200, 1.0) for i, c in shortlist.items()},
+        "brief": {i: 1 / (1 + (c.words.length / 1000) ** 2) for i, c in shortlist.items()},
+    }
