@@ -62,6 +62,18 @@ def client(stack):
         yield client
 
 
+_doors = {}
+
+
+@pytest.fixture(params=["http", "invoke", "in-process"])
+def door(request, stack):
+    from tests.support.doors import Door  # It needs LangGraph, which not every environment has.
+
+    if request.param not in _doors:
+        _doors[request.param] = Door(request.param, stack)
+    return _doors[request.param]
+
+
 @pytest.fixture
 def cli(stack):
     """Run `dynamem` as a user would, against the shared stack unless told otherwise."""

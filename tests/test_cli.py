@@ -4,8 +4,13 @@ import json
 import socket
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
+
+from dynamem import DynamoDBStore, label
+from dynamem.cli.times import moment
 
 
 def test_a_memory_is_put_found_shown_and_deleted(cli, root):
@@ -129,7 +134,12 @@ def test_bad_lines_are_reported_by_number_and_spoil_no_other(cli, client, root, 
 
 @pytest.mark.parametrize(
     ("encoding", "wrap", "says"),
-    [("utf-16", "{}", "UTF-16"), ("utf-8", "[\n{}\n]", "not JSON Lines")],
+    [
+        ("utf-16", "{}", "UTF-16"),
+        ("utf-8", "[\n{}\n]", "not JSON Lines"),
+        ("utf-8", "\n\n[{}]", "one JSON document"),
+        ("utf-8", "namespace,key,value\nu,k,v", "looks like CSV"),
+    ],
 )
 def test_a_file_of_another_kind_is_refused_whole(cli, client, root, tmp_path, encoding, wrap, says):
     (tmp_path / "f").write_text(wrap.format(line(root, "a")), encoding)
@@ -166,6 +176,9 @@ def test_a_failed_export_keeps_the_last_good_file(cli, nowhere, tmp_path):
         (["erase", "", "--yes"], "at least one label"),
         (["erase", ""], "at least one label"),
         (["backfill"], "--stack"),
+        (["backfill", "--stack", "dynamem", "--facts"], "FactsModelId"),
+        (["count", "--since", "01/02/2027"], "day first or month first"),
+        (["count", "--since", "1/2/27"], "has no year"),
         (["setup", "--table", "mistyped"], "no table mistyped"),
         (["local", "--parameter", "Feilds=text"], "no parameter Feilds"),
         (["local", "--parameter", "Grants=admin x"], "Grants must be rules"),
@@ -186,3 +199,158 @@ def test_help_loads_nothing_heavy():
     assert "backfill" in result.stdout
     assert "typer" in imported
     assert not imported & {"botocore", "httpx", "pydantic", "rich.console"}
+
+
+def test_a_mistyped_export_keeps_the_file(cli, root, tmp_path):
+    (tmp_path / "backup").write_text("good")
+    result = cli("export", root, "-o", tmp_path / "backup")
+
+    assert (result.returncode, "found no memories" in result.stderr) == (1, True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
+
+
+def test_import_counts_memories_and_says_what_it_skipped(cli, client, root, tmp_path):
+    client.put([root], "newer", {"text": "kept"})
+    lines = [line(root, str(n % 2)) for n in range(1000)]
+    lines += [
+        line(root, "newer", updated_at="2020-01-01T00:00Z"),
+        line(root, "x", expires_at="2020-01-01T00:00Z"),
+    ]
+    (tmp_path / "f").write_text("\n".join(lines))
+
+    assert json.loads(cli("import", tmp_path / "f", "--json").stdout) == {
+        "imported": 2, "expired": 1, "older": 1, "repeated": 998, "bad_lines": 0
+    }  # fmt: skip
+    assert client.get([root], "newer")["value"] == {"text": "kept"}
+    assert cli("import", tmp_path / "f", "--overwrite").stdout.startswith("imported 3 memories; ")
+
+
+def test_a_number_is_never_changed_on_its_way_in(cli, client, root):
+    raw = line(root, "k", value={"n": "@"})
+    lines = [
+        raw.replace('"@"', n) for n in ("12345678901234567.89", "1e-400", "9007199254740993.0")
+    ]
+    result = cli("import", "-", stdin="\n".join(lines))
+
+    assert [row[:15] for row in result.stderr.splitlines()[-2:]] == [
+        "line 1: value.n",
+        "line 2: value.n",
+    ]
+    assert client.get([root], "k")["value"] == {"n": 9007199254740993}
+
+
+def test_an_email_address_is_not_split_into_labels(cli, client, root):
+    for end in ("", ".au"):
+        client.put([root, label(f"ann@example.com{end}")], "k", {"text": "a"})
+    refused = cli("erase", f"{root}.ann@example.com", "--yes")
+
+    assert (refused.returncode, "%2E" in refused.stderr) == (2, True)
+    assert cli("erase", f"{root}.ann@example%2Ecom", "--yes").stdout == "erased 1 memory\n"
+    assert cli("count", json.dumps([root, label("ann@example.com.au")])).stdout == "1\n"
+
+
+def test_a_put_with_no_text_gets_a_hint(cli, root):
+    assert cli("put", root, "k", '{"content": "tea"}').stderr.startswith("hint: ")
+
+
+def test_memories_are_listed_counted_updated_and_erased_by_time(cli, client, root):
+    old = {"op": "put", "namespace": [root], "key": "old", "value": {"text": "a", "n": 1}}
+    client.batch([{**old, "created_at": "2020-03-01T12:00Z"}])
+    client.put([root], "new", {"text": "b"})
+
+    assert [
+        row.split()[4] for row in cli("search", root, "--order=newest").stdout.splitlines()[1:]
+    ] == ["new", "old"]
+    assert cli("count", root, "--since", "7d").stdout == "1\n"
+    assert json.loads(cli("update", root, "old", "fixed", "--json").stdout)["value"] == {
+        "text": "fixed",
+        "n": 1,
+    }
+    assert "has changed" in cli("update", root, "old", "lost", "--if-version=0").stderr
+    assert cli("erase", root, "--until", "2020-03-03", "--yes").stdout == "erased 1 memory\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("2027-03-01", "2027-03-01T00:00:00"),
+        ("2027/03/01 14:30", "2027-03-01T14:30:00"),
+        ("1 March 2027", "2027-03-01T00:00:00"),
+        ("Mar 2027", "2027-03-01T00:00:00"),
+        ("13.03.2027", "2027-03-13T00:00:00"),
+        ("2027-03-01T09:00Z", "2027-03-01T09:00:00+00:00"),
+    ],
+)
+def test_dates_are_read_as_people_type_them(typed, meant):
+    assert moment(typed) == datetime.fromisoformat(meant).astimezone()
+
+
+@pytest.mark.parametrize(
+    ("typed", "hours"), [("7d", 168), ("2 weeks ago", 336), ("90m", 1.5), ("now", 0)]
+)
+def test_an_age_counts_back_from_now(typed, hours):
+    before = datetime.now(UTC)
+
+    assert before <= moment(typed) + timedelta(hours=hours) <= datetime.now(UTC)
+
+
+TALK = [
+    {"role": "system", "content": "Be brief"},
+    {"role": "user", "name": "Zoë", "content": "I like\ngreen tea", "at": "2026-03-01T09:30:00Z"},
+    {"role": "assistant", "content": "Noted", "at": "2026-03-01T09:31:00Z", "session": "s"},
+]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(TALK),
+        "\n" + json.dumps({"messages": TALK}, indent=2),
+        "\ufeff" + "\r\n\r\n".join(json.dumps(message, ensure_ascii=False) for message in TALK),
+    ],
+    ids=["array", "object", "lines"],
+)
+def test_a_transcript_is_added_and_its_context_printed(cli, root, text):
+    assert cli("add", root, "-", stdin=text).stdout.startswith(
+        f"added 2 messages to {root}; skipped 1"
+    )
+    assert (
+        "[2026-03-01 09:30, Zoë (user)] I like\n| green tea\n" in cli("recall", root, "tea").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("role,content\nuser,hi", "looks like CSV"),
+        ('{"role": "user", "content": "a"}\n{"role": "user"', "line 2: is not JSON"),
+        (
+            '[{"role": "user", "content": "a"}, {"role": "user", "content": "b", "at": "1/2/27"}]',
+            "message 2: at",
+        ),
+        ('[{"role": "user", "text": "a"}]', "has no content"),
+        (
+            '[{"role": "user", "content": "a", "id": 1}, {"role": "user", "content": "b", "id": 1}]',
+            "would replace it",
+        ),
+    ],
+)
+def test_a_bad_transcript_is_refused_whole_with_the_cause(cli, client, root, text, says):
+    result = cli("add", root, "-", stdin=text)
+
+    assert (result.returncode, says in result.stderr, client.count([root])) == (1, True, 0)
+
+
+def test_make_passes_what_setup_prints_to_sam_unchanged(cli, root):
+    DynamoDBStore(
+        root,
+        index={
+            "embed": SimpleNamespace(embed_documents=1, model_id="m"),
+            "dims": 8,
+            "fields": ["$", "a b"],
+        },
+    ).setup()
+    printed = cli("setup", "--table", root).stdout.strip()
+    command = f"{printed} --silent --assume-old=build SAM='printf \"%s\\n\"'"
+
+    assert 'Fields="$,a b"' in subprocess.check_output(command, shell=True, text=True).splitlines()

@@ -2,66 +2,13 @@
 
 import asyncio
 import json
-import time
 import uuid
-from datetime import datetime
 from decimal import Decimal
 
-import boto3
 import pytest
-from langchain_aws import BedrockEmbeddings
 from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
-from dynamem import DynamoDBStore, InvalidRequest, MemoryClient, MemoryStore, TooLarge
-from dynamem.client.invoke import stack_outputs
-
-
-class Door:
-    """A store, with a client on the same transport for what `BaseStore` cannot ask."""
-
-    def __init__(self, kind, stack):
-        if kind == "in-process":
-            index = {
-                "embed": BedrockEmbeddings(model_id="amazon.titan-embed-text-v2:0", dimensions=256),
-                "dims": 256,
-                "fields": ["text", "m.summary", "notes[*].t"],
-            }
-            self.store = DynamoDBStore("in-process", index=index, ttl={"default_ttl": 60})
-            self.store.setup()
-            self.client, self.table = self.store.memory, "in-process"
-        else:
-            self.client = (
-                MemoryClient(stack.url) if kind == "http" else MemoryClient.from_stack(stack.stack)
-            )
-            self.store = MemoryStore(self.client)
-            self.table = stack_outputs(boto3.Session(), stack.stack)["TableName"]
-
-    def item(self, namespace, key):
-        return self.client.get(namespace, key, refresh_ttl=False)
-
-    def seconds_left(self, namespace, key):
-        expires_at = self.item(namespace, key)["expires_at"]
-        return datetime.fromisoformat(expires_at).timestamp() - time.time()
-
-    def set_expiry(self, namespace, key, seconds):
-        boto3.resource("dynamodb").Table(self.table).update_item(
-            Key={"PK": ":".join(namespace), "SK": key},
-            UpdateExpression="SET expires_at = :at",
-            ExpressionAttributeValues={":at": int(time.time() + seconds)},
-        )
-
-    def is_embedded(self, namespace):
-        return all(item["index_state"] != "pending" for item in self.client.items(namespace))
-
-
-_doors = {}
-
-
-@pytest.fixture(params=["http", "invoke", "in-process"])
-def door(request, stack):
-    if request.param not in _doors:
-        _doors[request.param] = Door(request.param, stack)
-    return _doors[request.param]
+from dynamem import InvalidRequest, TooLarge
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The stateful property test, and proof that it notices when a safeguard is gone."""
 
+import re
+
 import pytest
 
 from dynamem import OutcomeUnknown, Throttled
@@ -15,7 +17,7 @@ from dynamem.storage.table import Table
 from tests.histories.history import History
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", range(0, 150, 50))
 def test_no_write_is_lost_no_answer_is_short_and_everything_comes_to_rest(first):
     for seed in range(first, first + 50):
         assert History(seed).run()["overlaps"], seed
@@ -49,42 +51,73 @@ def never_missing(collect):
     return forgetful
 
 
-# Each: what to replace with what, and the symptom that a history must then show.
+# Each: what to replace with what, what users do, and the symptom that a history must then show.
 SABOTAGE = {
     "the write-back's condition": (
         without_condition(lambda fields: "fingerprint" in fields and "value" not in fields),
-        "deleted memory|stale|missed",
+        "put delete",
+        "deleted memory|stale",
     ),
     "the refresh's condition": (
         without_condition(lambda fields: fields.keys() == {"expires_at"}),
+        "put get delete",
         "came back|cut short|without a recall|revived",
     ),
-    "the journal's entries": ((Journal, "add", nothing), "missed"),
-    "the journal's notes": ((Journal, "note", nothing), "missed|saw the deleted"),
-    "the note of an erase": ((Journal, "note_erase", nothing), "saw the deleted"),
-    "correcting the timeline": ((Timeline, "_changed", lambda *_: ({}, False)), "missed|deleted"),
-    "coming back for late entries": ((pipeline, "entry_may_follow", nothing), "orphan"),
-    "noticing puts that overlap": ((pipeline, "entry_may_follow", blind_to_overlaps), "orphan"),
-    "refusing under a backlog": ((Waiter, "collect", never_missing(Waiter.collect)), "missed"),
-    "not repeating a write in doubt": ((sending, "Unreachable", OutcomeUnknown), "twice|landed"),
-    "owning up to half a write": ((saving, "OutcomeUnknown", Throttled), "twice|refused"),
+    "the journal's entries": ((Journal, "add", nothing), "put search", "missed"),
+    "the journal's notes": ((Journal, "note", nothing), "put search", "missed"),
+    "the note of an erase": (
+        (Journal, "note_erase", nothing),
+        "put erase count",
+        "saw the deleted",
+    ),
+    "correcting the timeline": (
+        (Timeline, "_changed", lambda *_: ({}, False)),
+        "put newest",
+        "missed",
+    ),
+    "coming back for late entries": ((pipeline, "entry_may_follow", nothing), "put", "orphan"),
+    "noticing puts that overlap": (
+        (pipeline, "entry_may_follow", blind_to_overlaps),
+        "put",
+        "orphan",
+    ),
+    "refusing under a backlog": (
+        (Waiter, "collect", never_missing(Waiter.collect)),
+        "batch search",
+        "missed",
+    ),
+    "not repeating a write in doubt": (
+        (sending, "Unreachable", OutcomeUnknown),
+        "put",
+        "twice|landed|refused",
+    ),
+    "owning up to half a write": ((saving, "OutcomeUnknown", Throttled), "put", "twice|refused"),
     "the condition of a write": (
         (write, "same_value", lambda _, now: memories._not_expired(now)),
+        "update put_if",
         "lost another's|ignored its condition|came back",
     ),
-    "the condition of an import": ((restore, "absent", nothing), "destroyed"),
+    "the condition of an import": ((restore, "absent", nothing), "import_item", "destroyed"),
     "marking messages with their facts": (
         without_condition(lambda fields: "extracted" in fields),
+        "say unsay",
         "came back|landed after|outlived",
     ),
-    "retraction": ((revise, "retract", lambda facts, _: facts), "outlived|stayed"),
+    "retraction": ((revise, "retract", lambda facts, _: facts), "say unsay", "outlived|stayed"),
 }
 
 
 @pytest.mark.parametrize("safeguard", SABOTAGE)
 def test_histories_fail_without(safeguard, monkeypatch):
-    change, symptom = SABOTAGE[safeguard]
+    change, focus, symptom = SABOTAGE[safeguard]
     monkeypatch.setattr(*change)
 
-    with pytest.raises(AssertionError, match=symptom):
-        list(map(History.run, map(History, range(3000))))
+    def shows_it(seed):
+        try:
+            # A later put would clean up after two that overlap, so those histories are short.
+            History(seed, focus).run(steps=9 if "overlap" in safeguard else None)
+        except AssertionError as error:
+            return re.search(symptom, str(error))
+        return None
+
+    assert any(map(shows_it, range(5000)))

@@ -80,7 +80,11 @@ def lossy(stack):
     def answer(request):
         headers = {k: v for k, v in request.headers.items() if k.lower() != "host"}
         reply = httpx.request(
-            request.command, stack.url + request.path, content=request.body, headers=headers, timeout=60
+            request.command,
+            stack.url + request.path,
+            content=request.body,
+            headers=headers,
+            timeout=60,
         )
         if b"doomed" in request.body or "doomed" in request.path:
             passed.append(request.body)
@@ -128,7 +132,9 @@ def test_a_write_is_repeated_after_throttling_and_a_refused_connection():
         bound.bind(("127.0.0.1", 0))
         tokens = []
         client = MemoryClient(
-            f"http://127.0.0.1:{bound.getsockname()[1]}", token=lambda: tokens.append(1) or "t", retries=1
+            f"http://127.0.0.1:{bound.getsockname()[1]}",
+            token=lambda: tokens.append(1) or "t",
+            retries=1,
         )
         with pytest.raises(Unavailable, match="could not reach") as raised:
             client.put(["a"], "k", {})

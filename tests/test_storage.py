@@ -52,12 +52,19 @@ def test_setup_adds_the_timeline_to_a_filled_table_and_stamps_its_rows(session):
     dynamodb.create_table(
         TableName="old",
         BillingMode="PAY_PER_REQUEST",
-        KeySchema=[{"AttributeName": n, "KeyType": k} for n, k in (("PK", "HASH"), ("SK", "RANGE"))],
+        KeySchema=[
+            {"AttributeName": n, "KeyType": k} for n, k in (("PK", "HASH"), ("SK", "RANGE"))
+        ],
         AttributeDefinitions=[{"AttributeName": n, "AttributeType": "S"} for n in ("PK", "SK")],
     )
     times = {"zoned": "2020-01-01T23:00:00-05:00", "utc": "2020-01-02T01:00:00Z", "number": 7}
     for key in (*times, "none"):
-        row = {"PK": "u", "SK": key, "value": {}, **({"created_at": times[key]} if key in times else {})}
+        row = {
+            "PK": "u",
+            "SK": key,
+            "value": {},
+            **({"created_at": times[key]} if key in times else {}),
+        }
         dynamodb.put_item(TableName="old", Item=encode_row(row))
     client = MemoryClient.in_process("old", boto3_session=session)
 
@@ -91,13 +98,21 @@ def test_conditions_hold_on_values_versions_and_expiry(client):
 def test_listings_page_in_every_order_and_erase_takes_what_matches(client):
     keys = [f"k{n:02}" for n in range(40)]
     client.batch(
-        {"op": "put", "namespace": NS, "key": key, "value": {"n": n}, "created_at": iso(100 - n // 3)}
+        {
+            "op": "put",
+            "namespace": NS,
+            "key": key,
+            "value": {"n": n},
+            "created_at": iso(100 - n // 3),
+        }
         for n, key in enumerate(keys)
     )
 
     def in_pages(order):
         found = []
-        while page := client.search(NS, order=order, limit=7, after=found[-1] if found else None)["items"]:
+        while page := client.search(NS, order=order, limit=7, after=found[-1] if found else None)[
+            "items"
+        ]:
             found += page
         return [item["key"] for item in found]
 
@@ -190,7 +205,9 @@ def test_queue_messages_come_back_as_they_were_sent(session):
 
     assert RetryQueue(lambda: sqs, url).depth() == 4
     if is_moto:
-        sent = [m["Body"] for m in sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]]
+        sent = [
+            m["Body"] for m in sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]
+        ]
     else:
         sent = [message.body for message in session.messages if message.due <= time.time()]
     bodies = {next(iter(json.loads(body))): body for body in sent}

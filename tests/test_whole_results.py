@@ -10,7 +10,13 @@ from langgraph_sdk import get_sync_client
 from mcp import Client, StdioServerParameters
 
 from dynamem import (
-    Backlog, Forbidden, InvalidRequest, MemoryClient, MemoryStore, NoTextWarning, OutcomeUnknown,
+    Backlog,
+    Forbidden,
+    InvalidRequest,
+    MemoryClient,
+    MemoryStore,
+    NoTextWarning,
+    OutcomeUnknown,
 )
 from dynamem.rules.times import iso
 from tests.support.events import LAMBDA, stream_event
@@ -82,7 +88,9 @@ def test_with_the_pipeline_stopped_a_search_names_the_cause_and_partial_answers(
     rig.put_texts(NS, notes(30))
     started = rig.aws.time
 
-    with pytest.raises(Backlog, match=r"30 writes are still waiting.*pipeline is behind or stopped"):
+    with pytest.raises(
+        Backlog, match=r"30 writes are still waiting.*pipeline is behind or stopped"
+    ):
         MemoryClient(rig).search(NS, query="tea")
     assert 10 <= rig.aws.time - started < 11  # One wait: the client did not retry.
     started = rig.aws.time
@@ -123,7 +131,11 @@ def test_a_backlog_older_than_a_day_is_still_not_left_out(rig):
     rig.put_texts(NS, notes(30))
     rig.aws.advance(3 * DAY)
 
-    assert not any("expires_at" in row for (pk, _), row in rig.rows("memories-meta").items() if pk.startswith("journal"))
+    assert not any(
+        "expires_at" in row
+        for (pk, _), row in rig.rows("memories-meta").items()
+        if pk.startswith("journal")
+    )
     with pytest.raises(Backlog):
         rig.client.search(NS, query="tea")
 
@@ -233,7 +245,9 @@ def test_status_is_not_healthy_when_it_could_not_read_everything(rig):
 
 
 def test_status_keeps_to_its_budget_when_pages_hold_no_journal_rows(rig, monkeypatch):
-    rig.client.batch({"op": "put", "namespace": [str(n)], "key": "k", "value": {}} for n in range(400))
+    rig.client.batch(
+        {"op": "put", "namespace": [str(n)], "key": "k", "value": {}} for n in range(400)
+    )
     monkeypatch.setattr("tests.support.fake_dynamodb.PAGE_BYTES", 100)
     rig.aws.before_call = lambda operation, _: rig.aws.advance(operation == "scan")
     started = rig.aws.time
@@ -243,7 +257,9 @@ def test_status_keeps_to_its_budget_when_pages_hold_no_journal_rows(rig, monkeyp
 
 
 def test_one_bad_text_in_a_batch_cannot_break_the_limit_on_model_calls():
-    rig = Rig(EMBEDDING_MODEL_ID="cohere.embed-english-v3", DIMENSIONS="1024", EMBED_CALLS_PER_MINUTE="2")
+    rig = Rig(
+        EMBEDDING_MODEL_ID="cohere.embed-english-v3", DIMENSIONS="1024", EMBED_CALLS_PER_MINUTE="2"
+    )
     minutes = []
     rig.aws.before_call = lambda op, _: op == "invoke_model" and minutes.append(rig.aws.time // 60)
     rig.put_texts(NS, {**notes(95), "bad": "POISON"})
@@ -255,7 +271,9 @@ def test_one_bad_text_in_a_batch_cannot_break_the_limit_on_model_calls():
 
 def test_a_batch_that_fails_midway_says_what_was_written():
     rig = Rig(GRANTS="write u for role/agent")
-    ops = [{"op": "put", "namespace": NS, "key": str(n), "value": {"text": "a"}} for n in range(150)]
+    ops = [
+        {"op": "put", "namespace": NS, "key": str(n), "value": {"text": "a"}} for n in range(150)
+    ]
     ops[120]["namespace"] = ["other"]
 
     with pytest.raises(Forbidden) as raised:

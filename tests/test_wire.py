@@ -26,7 +26,10 @@ def exchanges(value):
     page = {"Items": [row, KEY], "Count": 2, "ScannedCount": 3, "LastEvaluatedKey": KEY}
     keys = {"t": {"Keys": [KEY], "ConsistentRead": True}}
     return {
-        "batch_get_item": ({"RequestItems": keys}, {"Responses": {"t": [row]}, "UnprocessedKeys": keys}),
+        "batch_get_item": (
+            {"RequestItems": keys},
+            {"Responses": {"t": [row]}, "UnprocessedKeys": keys},
+        ),
         "delete_item": ({**table, "Key": KEY, "ConditionExpression": "a = :v", **values}, {}),
         "query": ({**table, "KeyConditionExpression": "PK = :v", "Limit": 2, **values}, page),
         "scan": ({**table, "ExclusiveStartKey": KEY, "Segment": 0, "TotalSegments": 2}, page),
@@ -34,7 +37,10 @@ def exchanges(value):
             {**table, "IndexName": "index", "SearchVector": VECTOR, "TopK": 2, **values},
             {"SearchResults": [{"Item": row, "Score": 0.25}]},
         ),
-        "update_item": ({**table, "Key": KEY, "UpdateExpression": "SET a = :v", **values}, {"Attributes": row}),
+        "update_item": (
+            {**table, "Key": KEY, "UpdateExpression": "SET a = :v", **values},
+            {"Attributes": row},
+        ),
     }
 
 
@@ -44,7 +50,9 @@ class Server:
 
     def answer(self, request):
         shown = ("x-amz-target", "content-type", "host")
-        self.seen.append((request.path, [request.headers[h] for h in shown], json.loads(request.body)))
+        self.seen.append(
+            (request.path, [request.headers[h] for h in shown], json.loads(request.body))
+        )
         assert request.headers["authorization"].startswith("AWS4-HMAC-SHA256 Credential=test/")
         return self.replies.pop(0)
 
@@ -62,8 +70,13 @@ def server():
 def assert_alike(server, value):
     for operation, (params, reply) in exchanges(value).items():
         server.replies = [(200, {}, reply)] * 2
-        ours, stock = (getattr(client, operation)(**params) for client in (server.ours, server.stock))
-        assert ours.pop("ResponseMetadata")["HTTPStatusCode"] == stock.pop("ResponseMetadata")["HTTPStatusCode"]
+        ours, stock = (
+            getattr(client, operation)(**params) for client in (server.ours, server.stock)
+        )
+        assert (
+            ours.pop("ResponseMetadata")["HTTPStatusCode"]
+            == stock.pop("ResponseMetadata")["HTTPStatusCode"]
+        )
         assert server.seen[-2] == server.seen[-1]
         assert msgspec.json.decode(msgspec.json.encode(ours)) == stock == reply
 
@@ -79,7 +92,9 @@ def test_a_bulky_value_is_the_same_although_it_stays_unparsed(server):
     assert_alike(server, value)
     params, reply = exchanges(value)["query"]
     server.replies = [(200, {}, reply)]
-    found = server.ours.query(**{**params, "ExpressionAttributeValues": {":v": encode_value(value)}})
+    found = server.ours.query(
+        **{**params, "ExpressionAttributeValues": {":v": encode_value(value)}}
+    )
 
     assert isinstance(found["Items"][0]["value"], msgspec.Raw)
     assert server.seen[-1][2] == params
@@ -107,7 +122,10 @@ def test_it_calls_the_endpoints_that_the_stock_client_does(monkeypatch):
 def test_errors_keep_their_code_and_request_id(server):
     server.replies = [(400, {"x-amzn-requestid": "R7"}, {"__type": "a#ValidationException"})]
 
-    with pytest.raises(Unavailable, match=r"ValidationException \(request R7\)"), aws.calling("DynamoDB"):
+    with (
+        pytest.raises(Unavailable, match=r"ValidationException \(request R7\)"),
+        aws.calling("DynamoDB"),
+    ):
         server.ours.scan(TableName="t")
 
 

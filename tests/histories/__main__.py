@@ -19,6 +19,9 @@ for seed in range(first, first + count):
             totals += History(seed).run()
     except AssertionError as error:
         failures += 1
-        print(f"seed {seed}: {error!r} at {traceback.extract_tb(error.__traceback__)[-1].name}", flush=True)
+        print(
+            f"seed {seed}: {error!r} at {traceback.extract_tb(error.__traceback__)[-1].name}",
+            flush=True,
+        )
 print(f"{count} histories, {failures} failed; {dict(totals)}")
 sys.exit(bool(failures))

@@ -34,10 +34,12 @@ class Clients:
             self.stats["unknown outcomes"] += 1
             return FAILED
         except DynamemError as error:
-            assert error.status != 500, "an unexpected error"
-            assert error.status != 422 or "more to read" in error.message, error.message
+            if error.status == 500 or (error.status == 422 and "more to read" not in error.message):
+                raise AssertionError(f"an unexpected error: {error}") from error
             assert operation.repeats or not operation.written, "a refused write was applied"
-            self.stats[error.code] += isinstance(error, Conflict | NotFound) or error.code == "backlog"
+            self.stats[error.code] += (
+                isinstance(error, Conflict | NotFound) or error.code == "backlog"
+            )
             operation.is_settled = not operation.repeats
             return FAILED
         self.oracle.acknowledge(operation)
@@ -80,12 +82,19 @@ class Clients:
 
     def update(self):
         place = self.rng.choice(self.places)
-        patch = {"patch": next(self.numbers), **(self.new_value() if self.rng.random() < 0.5 else {})}
+        patch = {
+            "patch": next(self.numbers),
+            **(self.new_value() if self.rng.random() < 0.5 else {}),
+        }
 
         def may_write(_, old, new):
             assert old.is_live(self.aws.time), "a deleted memory came back"
             assert new.value == old.value | patch, "an update lost another's write"
-            assert (new.expires_at, new.ttl, new.is_indexed) == (old.expires_at, old.ttl, old.is_indexed)
+            assert (new.expires_at, new.ttl, new.is_indexed) == (
+                old.expires_at,
+                old.ttl,
+                old.is_indexed,
+            )
 
         self.write([place], may_write, self.client.update, *place, patch)
 
@@ -93,7 +102,11 @@ class Clients:
         places = self.rng.sample(self.places, min(len(self.places), 4))
         values = {p: self.new_value() if self.rng.random() < 0.8 else None for p in places}
         ops = [
-            {"namespace": name, "key": key, **({"op": "put", "value": v} if v else {"op": "delete"})}
+            {
+                "namespace": name,
+                "key": key,
+                **({"op": "put", "value": v} if v else {"op": "delete"}),
+            }
             for (name, key), v in values.items()
         ]
 
@@ -110,10 +123,17 @@ class Clients:
 
         operation = self.oracle.begin(may_write)
         if self.call(operation, self.client.delete, *place) is not FAILED:
-            assert self.oracle.now(place).value is None or self.oracle.now(place).since > operation.began
+            assert (
+                self.oracle.now(place).value is None
+                or self.oracle.now(place).since > operation.began
+            )
 
     def import_item(self):
-        place, value, overwrite = self.rng.choice(self.places), self.new_value(), self.rng.random() < 0.2
+        place, value, overwrite = (
+            self.rng.choice(self.places),
+            self.new_value(),
+            self.rng.random() < 0.2,
+        )
         updated_at = iso(self.aws.time - self.rng.choice([0, 3, 1000]))
         expires_at = int(self.aws.time) + self.rng.choice([-5, 300, 90_000])
         item = {"namespace": place[0], "key": place[1], "value": value}
@@ -173,7 +193,11 @@ class Clients:
         def is_wanted(place, version):
             return place[0] == namespace and (not only_odd or version.value.get("odd"))
 
-        return namespace, {"scope": "exact", "filter": {"odd": True} if only_odd else None}, is_wanted
+        return (
+            namespace,
+            {"scope": "exact", "filter": {"odd": True} if only_odd else None},
+            is_wanted,
+        )
 
     def get(self):
         place = self.rng.choice(self.places)
@@ -212,7 +236,9 @@ class Clients:
         if result is FAILED:
             return
         for item in result["items"]:
-            self.oracle.returned(read, item, lambda version, item=item: version.text == item["text"])
+            self.oracle.returned(
+                read, item, lambda version, item=item: version.text == item["text"]
+            )
         due = self.oracle.certain(read, lambda place, v: is_wanted(place, v) and v.text)
         # A text that was said twice counts once, and its newer copy may be gone by now.
         others = {v.text for p in self.places if p not in due for v in self.oracle.during(read, p)}
@@ -221,11 +247,15 @@ class Clients:
 
     def newest(self):
         (namespace, options, is_wanted), limit = self.selection(), self.rng.choice([1, 2, 10])
-        read, result = self.read(self.client.search, namespace, order="newest", limit=limit, **options
+        read, result = self.read(
+            self.client.search, namespace, order="newest", limit=limit, **options
         )
         if result is FAILED:
             return
-        listed, times = self.shown(read, result["items"]), [i["created_at"] for i in result["items"]]
+        listed, times = (
+            self.shown(read, result["items"]),
+            [i["created_at"] for i in result["items"]],
+        )
         assert times == sorted(times, reverse=True)
         bar = times[-1] if len(times) == limit else ""
         due = self.oracle.certain(read, lambda p, v: is_wanted(p, v) and v.created_at > bar)

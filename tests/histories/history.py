@@ -25,17 +25,19 @@ from tests.support.rig import NOVA_LITE, Rig
 TIMEOUTS = {"api": 29, "stream": 240, "retry": 240, "refresh": 29, "facts": 120}
 FUNCTIONS = {f"{op.method} {op.path}": op.function for op in OPERATIONS.values()}
 RECALLING = ("GET /store/items", "POST /store/items/search", "POST /store/recall")
+OFTEN_SLOW = ("batch_write_item", "converse")  # A put's journal entry, and an extraction.
 WRITES = ("update_item", "delete_item", "batch_write_item", "transact_write_items", "send_message")
 
 
 class History:
-    def __init__(self, seed):
+    def __init__(self, seed, focus=""):
+        """`focus` names the only things that users do. Few kinds make their races likely."""
         self.rng = rng = random.Random(seed)
         random.seed(seed)  # For the jitter of backoffs.
         self.aws = aws = FakeAws()
         self.scheduler, self.oracle = Scheduler(rng, aws), Oracle(aws)
         aws.clock = Clock(aws.clock.now, self.scheduler.sleep)
-        has_facts = seed % 3 == 0
+        has_facts = "say" in focus if focus else seed % 3 == 0
         settings = {"DIMENSIONS": str(DIMENSIONS), "FACTS_MODEL_ID": NOVA_LITE * has_facts}
         self.rig = Rig(aws, **settings)
         self.rig.stack().setup.for_a_stack()
@@ -47,14 +49,26 @@ class History:
         self.fault_rate = rng.choice([0, 0.02, 0.05])
         self.clients = Clients(self)
         self.talkers = Talkers(self.clients)
-        self.actions = self.clients.actions + self.talkers.actions * 2 * has_facts
-        self.actions += [self.deliver_stream] * 12 + [self.deliver_message] * (16 if has_facts else 4)
-        self.actions += [self.replay_stream, self.sweep_expired] + [self.jump] * (6 if has_facts else 3)
+        usual = self.clients.actions + self.talkers.actions * 2 * has_facts
+        kinds = focus.split() or {
+            action.__name__ for action in rng.sample(usual, rng.choice([4, len(usual)]))
+        }
+        self.actions = rng.choices(
+            [action for action in usual if action.__name__ in kinds], k=len(usual)
+        )
+        self.actions += [self.deliver_stream] * 12 + [self.deliver_message] * (
+            16 if has_facts else 4
+        )
+        self.actions += [self.replay_stream, self.sweep_expired] + [self.jump] * (
+            6 if has_facts else 3
+        )
         aws.dynamodb.index_lag = lambda: rng.choice([0, 3, 9.9])
         aws.dynamodb.batch_share = lambda n: rng.randint(0, n) if rng.random() < 0.05 else n
         aws.dynamodb.on_write, aws.before_call = self.on_write, self.interfere
 
-    def run(self, steps=60):
+    def run(self, steps=None):
+        # Some are short: later writes would clean up after a race that only the end can show.
+        steps = steps or self.rng.choice([8, 60, 60, 80])
         stand_ins = {
             "dynamem.concurrency.ThreadPoolExecutor": lambda _: OneAtATime(self.rng),
             "tenacity.nap.time": SimpleNamespace(sleep=self.scheduler.sleep),
@@ -76,7 +90,11 @@ class History:
         """Start something new or let an actor go on. Return whether something was started."""
         actors = self.scheduler.actors
         busy = sum(not a.stalled_for and a.wakes_at <= self.aws.time for a in actors)
-        if starts := may_start and len(actors) < 6 and self.rng.random() < (1, 0.15, 0.05)[min(busy, 2)]:
+        if (
+            starts := may_start
+            and len(actors) < 6
+            and self.rng.random() < (1, 0.15, 0.05)[min(busy, 2)]
+        ):
             self.stats["overlaps"] += bool(actors)
             self.scheduler.start(self.rng.choice(self.actions), self.oracle.begin())
         self.scheduler.take_turn()
@@ -91,7 +109,9 @@ class History:
         try:
             if table == "memories":
                 self.oracle.on_write(actor.operation if actor else self.janitor, key, old, new)
-        except AssertionError as error:  # Raised inside a handler's AWS call, it would be swallowed.
+        except (
+            AssertionError
+        ) as error:  # Raised inside a handler's AWS call, it would be swallowed.
             self.violation = self.violation or error
 
     def interfere(self, operation, params):
@@ -99,7 +119,7 @@ class History:
         is_write = operation in WRITES
         # DynamoDB has no clock, so a write that is under way cannot tell that time has passed.
         holds_clock = is_write and params.get("TableName") == "memories"
-        is_slow = self.rng.random() < (0.3 if operation == "batch_write_item" else 0.04)
+        is_slow = self.rng.random() < (0.3 if operation in OFTEN_SLOW else 0.04)
         self.scheduler.pause(self.rng.choice([10, 40, 100]) * is_slow, holds_clock)
         if self.rng.random() < self.fault_rate:
             fault = self.rng.choice(["crashes", "throttles", "lost replies"])
@@ -206,7 +226,9 @@ class History:
         calls = len(self.aws.model.requests), len(self.aws.chat.requests)
         self.aws.dynamodb.stream += self.delivered
         self.rig.run_for(100)
-        assert (len(self.aws.model.requests), len(self.aws.chat.requests)) == calls, "a replay had effects"
+        assert (len(self.aws.model.requests), len(self.aws.chat.requests)) == calls, (
+            "a replay had effects"
+        )
 
         self.janitor = self.oracle.begin(lambda *_: None, repeats=True)
         client.erase(["u"])

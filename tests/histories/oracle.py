@@ -51,7 +51,9 @@ class Version:
         return self.value is not None and now < self.expires_at
 
     def score(self, query):
-        return score_between(vector_of(query, DIMENSIONS), vector_of(self.text, DIMENSIONS), "COSINE")
+        return score_between(
+            vector_of(query, DIMENSIONS), vector_of(self.text, DIMENSIONS), "COSINE"
+        )
 
 
 class Oracle:
@@ -75,7 +77,12 @@ class Oracle:
         place = (tuple(key[0].split(":")), key[1])
         old, new = self.now(place), _version(new_row, operation, next(self.ticks))
         ids = [row.get("write_id") for row in (old_row, new_row) if row]
-        if len(ids) == 2 and ids[0] == ids[1] and old.value == new.value and old.is_indexed == new.is_indexed:
+        if (
+            len(ids) == 2
+            and ids[0] == ids[1]
+            and old.value == new.value
+            and old.is_indexed == new.is_indexed
+        ):
             return self._on_touch(place, old, new, operation)
         assert operation.may_write, "the pipeline changed a value, or a deleted memory came back"
         assert not operation.is_settled, "a write landed after its caller was told the outcome"
@@ -91,7 +98,11 @@ class Oracle:
             assert new.expires_at > old.expires_at, "a life was cut short"
             limit = math.ceil(self.last_read + 1.05 * (old.ttl or 0))
             assert new.expires_at <= limit, "a life was extended without a recall"
-        old.expires_at, old.created_at, old.updated_at = new.expires_at, new.created_at, new.updated_at
+        old.expires_at, old.created_at, old.updated_at = (
+            new.expires_at,
+            new.created_at,
+            new.updated_at,
+        )
 
     def during(self, read, place):
         """Return the versions that a place has had since a read began."""

@@ -18,7 +18,9 @@ class Talkers:
         self.has_deleted_facts = False
         self.actions = [self.say] * 4 + [self.unsay, self.unsay, self.edit, self.erase, self.forget]
         clients.aws.chat.answer = lambda request: (
-            {"oops": 1} if clients.history.fault_rate and self.rng.random() < 0.1 else by_rule(request)
+            {"oops": 1}
+            if clients.history.fault_rate and self.rng.random() < 0.1
+            else by_rule(request)
         )
 
     def sentence(self):
@@ -74,15 +76,23 @@ class Talkers:
                 assert source["role"] == "user"
 
     def check_at_rest(self, everything):
-        messages = {key: v["text"] for (_, key), v in self.rows("message-").items() if v["role"] == "user"}
+        messages = {
+            key: v["text"] for (_, key), v in self.rows("message-").items() if v["role"] == "user"
+        }
         facts = self.rows("fact-").values()
         claims = [claim for fact in facts for claim in (fact, *fact["previous"])]
-        assert max(Counter(fact["text"] for fact in facts).values(), default=1) == 1, "a fact is doubled"
+        assert max(Counter(fact["text"] for fact in facts).values(), default=1) == 1, (
+            "a fact is doubled"
+        )
         for claim in claims:
             [thing] = _THING.findall(claim["text"])
-            assert all(thing in messages.get(key, "") for key in claim["sources"]), "a fact outlived its source"
+            assert all(thing in messages.get(key, "") for key in claim["sources"]), (
+                "a fact outlived its source"
+            )
         still_said = set(_THING.findall(json.dumps([*self.rows("message-").values()])))
         assert set(_THING.findall(everything)) <= still_said, "deleted text stayed in a row"
         for key, text in messages.items():
             if self.said.count(text) == 1 and not self.has_deleted_facts:
-                assert sum(key in c["sources"] for c in claims) == 1, "a message was skipped or doubled"
+                assert sum(key in c["sources"] for c in claims) == 1, (
+                    "a message was skipped or doubled"
+                )

@@ -10,10 +10,12 @@ from dynamem.models.bedrock import langchain_embedder
 from dynamem.rules.errors import ERRORS_BY_CODE
 from dynamem.rules.operations import OPERATIONS
 from dynamem.rules.responses import WARNING_HEADER
+from dynamem.rules.times import iso
 from dynamem.storage.attributes import encode_row
 from dynamem.wiring.stack import Stack
 from tests.support.events import ENVIRONMENT, IAM, LAMBDA, operation_event, sqs_event, stream_event
 from tests.support.fake_aws import FakeAws, over_the_wire
+from tests.support.fake_dynamodb import StoredVector
 
 NOVA_LITE = "us.amazon.nova-lite-v1:0"
 
@@ -72,6 +74,25 @@ class Rig:
             {"op": "put", "namespace": namespace, "key": key, "value": value, **options}
             for key, value in values.items()
         )
+
+    def fill(self, namespace, values):
+        """Store very many memories quickly, a second apart, as they would be at rest."""
+        dynamodb, spec, pk = self.aws.dynamodb, self.stack().spec, ":".join(namespace)
+        self.put_texts(namespace, dict([next(iter(values.items()))]))
+        self.settle()
+        size, vectors = int(self.env["DIMENSIONS"]), {}
+        for key, value in values.items():
+            self.aws.advance(1)
+            row = {"PK": pk, "SK": key, "value": value, "write_id": "0-0"}
+            row = encode_row(row | dict.fromkeys(["created_at", "updated_at"], iso(self.aws.time)))
+            if text := value.get("text"):
+                if text not in vectors:
+                    numbers = self.model.vector_of(text, size)
+                    vectors[text] = StoredVector({"L": [{"N": f"{n:.5f}"} for n in numbers]})
+                row |= {"fingerprint": {"S": spec.fingerprint(text)}, "embedding": vectors[text]}
+            dynamodb.put_item({"TableName": "memories", "Item": row})
+        dynamodb.stream.clear()
+        self.settle()
 
     def keys_for(self, namespace, query=None, **options):
         return [

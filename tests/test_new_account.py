@@ -1,0 +1,67 @@
+"""A new AWS account: ten Lambda slots, and sixty model calls a minute."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from dynamem.local.deploy import load_template
+from tests.support.fake_dynamodb import AwsError
+from tests.support.rig import Rig
+
+SLOTS, QUOTA = 10, 60
+SHARDS = 4  # A new on-demand table has four partitions.
+
+
+def background_slots():
+    """Return the most slots that the template lets the stream and the queues take at once."""
+    template = json.loads(json.dumps(load_template()))
+    total = 0
+    for resource in template["Resources"].values():
+        for event in resource.get("Properties", {}).get("Events", {}).values():
+            if event["Type"] == "DynamoDB":
+                total += SHARDS * event["Properties"].get("ParallelizationFactor", 1)
+            elif "Condition" not in resource:
+                parameter = event["Properties"]["ScalingConfig"]["MaximumConcurrency"]["Ref"]
+                total += template["Parameters"][parameter]["Default"]
+    return total
+
+
+@pytest.mark.parametrize("limit", ["5000", "50"], ids=["by default", "told the quota"])
+def test_an_import_of_2000_finishes_by_itself_while_requests_keep_working(limit):
+    rig, used, held = Rig(EMBED_CALLS_PER_MINUTE=limit), Counter(), []
+    rig.client.add_messages(["live"], [("user", "I like green tea"), ("user", "I drive a van")])
+    rig.settle()
+
+    def enforce_quota(operation, _):
+        with rig.aws.lock:
+            used[minute := rig.aws.time // 60] += operation == "invoke_model"
+            if operation == "invoke_model" and used[minute] > QUOTA:
+                raise AwsError("ThrottlingException", 429)
+
+    def timed(*arguments, embed=rig.embed):
+        started = rig.aws.time
+        reply = embed(*arguments)
+        held.append(rig.aws.time - started)
+        return reply
+
+    rig.aws.before_call, rig.embed, started = enforce_quota, timed, rig.aws.time
+    rig.client.import_items(
+        {"namespace": ["bulk"], "key": str(n), "value": {"text": f"note {n}"}} for n in range(2000)
+    )
+    recalls = []
+    while rig.meta_rows("journal#bulk"):
+        assert rig.aws.time - started < 3600
+        rig.client.put(["live"], "k", {"text": f"turn {len(recalls)}"})
+        assert rig.client.get(["live"], "k")["value"] == {"text": f"turn {len(recalls)}"}
+        recalls.append(rig.client.recall(["live"], f"green tea, {len(recalls)}?"))
+        rig.run_for(37)
+
+    assert {item["index_state"] for item in rig.client.items(["bulk"])} == {"indexed"}
+    assert all(found["items"][0]["text"] == "I like green tea" for found in recalls)
+    assert limit == "5000" or all(found["complete"] for found in recalls)
+    # The pipeline never sleeps in a slot, and even at its busiest it leaves the API some.
+    assert (max(held), SLOTS - background_slots()) == (0, 2)
+    print(
+        f"{(rig.aws.time - started) / 60:.0f} minutes; {sum(r['complete'] for r in recalls)} of {len(recalls)} recalls complete"
+    )
