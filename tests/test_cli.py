@@ -330,7 +330,7 @@ def test_a_transcript_is_added_and_its_context_printed(cli, root, text):
         ),
         ('[{"role": "user", "text": "a"}]', "has no content"),
         (
-            '[{"role": "user", "content": "a", "id": 1}, {"role": "user", "content": "b", "id": 1}]',
+            json.dumps([{"role": "user", "content": text, "id": 1} for text in "ab"]),
             "would replace it",
         ),
     ],

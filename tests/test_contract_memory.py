@@ -264,9 +264,15 @@ def test_a_conversation_goes_in_and_its_context_comes_out(memory, root):
 
     best = found["items"][0]
     assert best == {
-        "namespace": [root], "key": keys[0], "text": "We will ship on Friday", "score": best["score"],
-        "created_at": "2026-03-01T00:00:00+00:00", "role": "user", "name": "Ann", "session": "s",
-    }  # fmt: skip
+        "namespace": [root],
+        "key": keys[0],
+        "text": "We will ship on Friday",
+        "score": best["score"],
+        "created_at": "2026-03-01T00:00:00+00:00",
+        "role": "user",
+        "name": "Ann",
+        "session": "s",
+    }
     assert "[2026-03-01" in found["context"]
     assert ("Miso" in found["context"], found["complete"]) == (False, True)
     stored = memory.get([root], keys[1])

@@ -36,7 +36,7 @@ def test_the_readmes_examples_run(stack):
     [
         (
             "langgraph_agent.py",
-            "[friday] Which food am I allergic to? -> You told me: I am allergic",
+            ", user] I am allergic to peanuts.",
         ),
         ("direct_invoke.py", "Likes green tea"),
         ("raw_writer.py", "embedded, with 256 dimensions"),

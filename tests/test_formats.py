@@ -27,3 +27,10 @@ def test_format_1_opens_whole_and_needs_no_new_vectors():
     rig.model.texts.clear()
     rig.settle()
     assert rig.model.texts == ["blue"]
+
+    # Its journal rows are put in their present places by the first search that meets them.
+    rig.run_for(600)
+    rig.keys_for(["u"], "blue")
+    rig.settle()
+    assert (rig.meta_rows("journal"), rig.client.status()["failed"]) == ([], 1)
+    assert rig.keys_for(["u"], order="newest", scope="exact")[0] == "pending"

@@ -62,6 +62,5 @@ def test_an_import_of_2000_finishes_by_itself_while_requests_keep_working(limit)
     assert limit == "5000" or all(found["complete"] for found in recalls)
     # The pipeline never sleeps in a slot, and even at its busiest it leaves the API some.
     assert (max(held), SLOTS - background_slots()) == (0, 2)
-    print(
-        f"{(rig.aws.time - started) / 60:.0f} minutes; {sum(r['complete'] for r in recalls)} of {len(recalls)} recalls complete"
-    )
+    minutes, whole = (rig.aws.time - started) / 60, sum(found["complete"] for found in recalls)
+    print(f"{minutes:.0f} minutes; {whole} of {len(recalls)} recalls were complete")

@@ -5,6 +5,7 @@ import asyncio
 import json
 import re
 from importlib.resources import files
+from unittest.mock import ANY
 
 import boto3
 import pytest
@@ -212,3 +213,23 @@ def test_the_in_process_store_is_exact_unless_told_otherwise(aws):
 
     assert set_up(aws).search(("u",)) == []
     assert len(set_up(aws, scope="prefix").search(("u",), query="ignored without an index")) == 1
+
+
+def test_after_setup_a_table_of_the_peers_answers_everything_and_the_peer_reads_ours(stack, root):
+    peer, ours = Peer(root, index=index()), DynamoDBStore(root, index=index())
+    peer.setup()
+    for key in ("first", "second"):
+        peer.put(("u",), key, {"text": f"{key} tea"})
+    assert ours.search(("u",), query="first")[0].key == "first"  # Before there is a timeline.
+    ours.setup()
+    [key] = ours.memory.add_messages(["u"], [("user", "red van")])["keys"]
+    ours.memory.update(["u"], "first", {"text": "blue bike"})
+
+    assert [i["key"] for i in ours.memory.items(["u"], order="newest")] == [key, "second", "first"]
+    assert ours.memory.count(["u"]) == 3
+    assert ours.memory.recall(["u"], "tea")["items"][0]["text"] == "second tea"
+    assert peer.get(("u",), key).value["text"] == "red van"
+    assert [peer.search(("u",), query=q)[0].key for q in ("van", "bike")] == [key, "first"]
+    assert ours.client.describe_table(TableName=root) == peer.client.describe_table(
+        TableName=root
+    ) | {"ResponseMetadata": ANY}

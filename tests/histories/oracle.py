@@ -111,7 +111,7 @@ class Oracle:
         return versions[first:]
 
     def certain(self, read, wanted):
-        """Return what a read must reflect: acknowledged before it, and unchanged and alive since."""
+        """Return what a read must reflect: acknowledged before it, unchanged and alive since."""
         return {
             place: version
             for place, versions in self.versions.items()
