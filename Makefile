@@ -5,12 +5,16 @@ UV = $(abspath .venv-uv/bin/uv)
 SAM = UV=$(UV) SAM_CLI_TELEMETRY=0 .venv-sam/bin/sam
 COMPILE = $(UV) pip compile --no-header --no-annotate
 EVERYTHING = -c requirements/test.txt -r requirements/test.in -e '.[langgraph,local,mcp]'
+# The frameworks need older versions of some packages, so they have their own pins.
+TEST_EXTRAS = bedrock langgraph local mcp
+FRAMEWORK_EXTRAS = adk langgraph llama-index local mcp openai-agents strands
 FOR_LAMBDA = --python-version 3.13 --python-platform aarch64-manylinux_2_34
 
 # make would read the $ of Fields=$ as one of its own variables.
 unexport ARGS
 
-.PHONY: demo test lint test-packaging bench bench-scale histories recall build deploy generate pins
+.PHONY: demo test lint test-frameworks test-packaging bench bench-scale histories recall build \
+	deploy generate pins
 
 demo: $(VENV)/demo
 	@$(BIN)/dynamem demo
@@ -25,6 +29,11 @@ lint: $(VENV)/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/cfn-lint template.yaml
+
+test-frameworks: .venv-frameworks/ready
+	.venv-frameworks/bin/mypy --cache-dir .venv-frameworks/mypy-cache \
+		$(patsubst %,layers/core/dynamem/adapters/%.py,adk llama_index openai_agents strands)
+	.venv-frameworks/bin/pytest -q tests/frameworks/test_*.py $(ARGS)
 
 # Needs Python 3.13, which uv fetches if there is none, and Node.js.
 test-packaging: .venv-sam/ready .venv-lambda/ready
@@ -56,8 +65,10 @@ generate: $(VENV)/test
 
 # The layers are pinned to what the tests ran with.
 pins: $(UV)
-	$(COMPILE) --python-version 3.11 --all-extras pyproject.toml requirements/test.in \
-		-q -o requirements/test.txt
+	$(COMPILE) --python-version 3.11 $(TEST_EXTRAS:%=--extra %) pyproject.toml \
+		requirements/test.in -q -o requirements/test.txt
+	$(COMPILE) --python-version 3.11 $(FRAMEWORK_EXTRAS:%=--extra %) pyproject.toml \
+		requirements/frameworks.in -q -o requirements/frameworks.txt
 	$(COMPILE) --python-version 3.11 -c requirements/test.txt requirements/lint.in \
 		-q -o requirements/lint.txt
 	$(COMPILE) --python-version 3.13 -c requirements/test.txt requirements/packaging.in \
@@ -83,6 +94,12 @@ $(VENV)/demo: pyproject.toml requirements/test.txt | $(BIN)/python
 $(VENV)/test: pyproject.toml requirements/test.txt | $(BIN)/python
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python $(EVERYTHING)
 	$(BIN)/python -c 'from dynamem.local.model import LocalModel; LocalModel()'
+	@touch $@
+
+.venv-frameworks/ready: pyproject.toml requirements/frameworks.txt | $(UV)
+	$(UV) venv --quiet --clear --python .venv-uv/bin/python .venv-frameworks
+	$(UV) pip install --quiet --compile-bytecode --python .venv-frameworks/bin/python \
+		-r requirements/frameworks.txt -e .
 	@touch $@
 
 .venv-sam/ready: requirements/sam.txt | $(UV)

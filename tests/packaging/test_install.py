@@ -9,12 +9,19 @@ import pytest
 
 UV = os.environ.get("UV", "uv")
 PINS = Path("requirements/test.txt").resolve()
+FRAMEWORK_PINS = Path("requirements/frameworks.txt").resolve()
+ADAPTERS = {
+    "strands": "from dynamem.adapters.strands import StrandsMemory",
+    "openai-agents": "from dynamem.adapters.openai_agents import AgentsSession",
+    "llama-index": "from dynamem.adapters.llama_index import LlamaIndexMemory",
+    "adk": "from dynamem.adapters.adk import AdkMemory",
+}
 
 
-def install(folder, requirement):
+def install(folder, requirement, pins=PINS):
     subprocess.run([UV, "venv", "-q", "--python", sys.executable, folder], check=True)
     subprocess.run(
-        [UV, "pip", "install", "-q", "--python", folder, "-c", PINS, requirement], check=True
+        [UV, "pip", "install", "-q", "--python", folder, "-c", pins, requirement], check=True
     )
     return lambda program, *arguments: subprocess.run(
         [folder / "bin" / program, *arguments], cwd=folder, capture_output=True, text=True
@@ -43,6 +50,8 @@ def test_a_missing_extra_is_named(wheel, tmp_path, stack):
     assert "dynamem[local]" in run("dynamem", "demo").stderr
     assert "dynamem[mcp]" in run("dynamem", "mcp", "--namespace", "a").stderr
     assert "dynamem[langgraph]" in run("python", "-c", "from dynamem import MemoryStore").stderr
+    for extra, code in ADAPTERS.items():
+        assert f"dynamem[{extra}]" in run("python", "-c", code).stderr
 
 
 @pytest.mark.parametrize(
@@ -51,9 +60,11 @@ def test_a_missing_extra_is_named(wheel, tmp_path, stack):
         ("langgraph", "from dynamem import DynamoDBStore, MemoryStore"),
         ("mcp", "from dynamem.adapters.mcp import build_server; build_server(None, ('a',))"),
         ("bedrock", "from dynamem.models.bedrock import *; langchain_embedder(1, NOVA, 256)"),
+        *ADAPTERS.items(),
     ],
 )
 def test_each_extra_is_enough_by_itself(extra, code, wheel, tmp_path):
-    result = install(tmp_path, f"dynamem[{extra}] @ {wheel.as_uri()}")("python", "-c", code)
+    pins = FRAMEWORK_PINS if extra in ADAPTERS else PINS
+    result = install(tmp_path, f"dynamem[{extra}] @ {wheel.as_uri()}", pins)("python", "-c", code)
 
     assert result.returncode == 0, result.stderr
