@@ -94,6 +94,8 @@ $(VENV)/demo: pyproject.toml requirements/test.txt | $(BIN)/python
 $(VENV)/test: pyproject.toml requirements/test.txt | $(BIN)/python
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python $(EVERYTHING)
 	$(BIN)/python -c 'from dynamem.local.model import LocalModel; LocalModel()'
+	$(BIN)/python -c 'from huggingface_hub import hf_hub_download as get; \
+		get("openai-community/gpt2", "tokenizer.json")'
 	@touch $@
 
 .venv-frameworks/ready: pyproject.toml requirements/frameworks.txt | $(UV)

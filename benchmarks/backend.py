@@ -11,12 +11,18 @@ from functools import cache
 
 import numpy as np
 
+from benchmarks.texts import ROLES, sentence
+from dynamem.models.limits import TITAN
+from dynamem.rules.embedding import EmbeddingSpec
+from dynamem.rules.times import iso
+from dynamem.storage.attributes import encode_row
 from tests.support.fake_aws import FakeAws
-from tests.support.fake_dynamodb import AwsError, Row
+from tests.support.fake_dynamodb import AwsError, Row, StoredVector
 
 HOP = 0.015  # API Gateway and Lambda, which only dynamem pays.
 DYNAMODB = 0.005
 LATENCY = {"search_vectors": 0.013, "invoke_model": 0.050, "send_message": 0.010}
+SECONDS_PER_QUERIED_BYTE = 0.050 / 2**20
 
 
 def titan_like(text, dimensions):
@@ -28,6 +34,16 @@ def titan_like(text, dimensions):
 @cache
 def _model_reply(number, dimensions):
     return json.dumps({"embedding": titan_like(str(number), dimensions)}).encode()
+
+
+@cache
+def _stored_vector(number, is_rounded):
+    spell = "{:.5f}".format if is_rounded else str
+    return StoredVector({"L": [{"N": spell(each)} for each in titan_like(str(number), 1024)]})
+
+
+def _model_number(text):
+    return zlib.crc32(text.encode()) % 509
 
 
 class Backend:
@@ -43,7 +59,7 @@ class Backend:
             return None, 200, pickle.dumps(result)
         request = json.loads(body)
         if path.startswith("/model/"):
-            number = zlib.crc32(request["inputText"].encode()) % 509
+            number = _model_number(request["inputText"])
             return "invoke_model", 200, _model_reply(number, request.get("dimensions", 1024))
         operation = re.sub(r"(?<!^)(?=[A-Z])", "_", target.rpartition(".")[2]).lower()
         try:
@@ -60,6 +76,7 @@ class Backend:
                 headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
                 target = headers.get("x-amz-target", "")
+                queried = self.aws.dynamodb.meter["query_bytes"]
                 operation, status, reply = self.answer(first.split()[1], target, body)
                 if operation:
                     # The access key says who is calling: a request, or the pipeline behind it.
@@ -67,7 +84,9 @@ class Backend:
                         re.search(r"Credential=(\w+)", headers["authorization"])[1]
                     ] += 1
                     # Our own work counts toward the latency, so that it slows neither side.
-                    left = LATENCY.get(operation, DYNAMODB) - (time.perf_counter() - started)
+                    queried = self.aws.dynamodb.meter["query_bytes"] - queried
+                    left = LATENCY.get(operation, DYNAMODB) + queried * SECONDS_PER_QUERIED_BYTE
+                    left -= time.perf_counter() - started
                     self.overrun += max(-left, 0)
                     await asyncio.sleep(left - 0.0005)  # Timers round up to a millisecond.
                 writer.write(
@@ -77,11 +96,13 @@ class Backend:
             writer.close()
 
     def counters(self):
-        return dict(self.round_trips), self.overrun
+        return dict(self.round_trips), self.overrun, self.aws.dynamodb.meter["read_units"]
 
     def take_records(self, lane, lanes):
         stream = self.aws.dynamodb.stream
-        mine = [i for i, (_, key, _) in enumerate(stream[:1000]) if hash(key) % lanes == lane][:100]
+        mine = [i for i, record in enumerate(stream[:1000]) if hash(record.key) % lanes == lane][
+            :100
+        ]
         return [stream.pop(i) for i in reversed(mine)][::-1]
 
     def take_messages(self):
@@ -91,7 +112,15 @@ class Backend:
         return [(message.queue, message.body) for message in due]
 
     def backlog(self):
-        return len(self.aws.dynamodb.stream) + len(self.aws.messages)
+        due = sum(message.due <= time.time() for message in self.aws.messages)
+        return len(self.aws.dynamodb.stream) + due
+
+    def forget_notes(self):
+        """Do to the journal what eleven seconds of waiting would."""
+        meta = self.aws.dynamodb.tables["memories-meta"]
+        for pk in [pk for pk in meta.partitions if pk.startswith("notes#")]:
+            del meta.partitions[pk]
+        meta.order, meta.sorted = None, {}
 
     def rows(self, table, prefix):
         partitions = self.aws.dynamodb.tables[table].partitions
@@ -102,20 +131,43 @@ class Backend:
     def vector_sizes(self, table, prefix):
         return [row.vector.size for row in self.rows(table, prefix) if row.vector]
 
-    def count_vectors(self, table, prefix):
-        return sum(bool(row.vector) for row in self.rows(table, prefix))
-
     def set_attribute(self, table, prefix, name, attribute):
         for row in self.rows(table, prefix):
             row[name] = attribute
 
-    def keep_only(self, table, source, targets):
-        """Replace a table's rows by copies of a namespace that the store itself wrote."""
-        found = self.aws.dynamodb.tables[table]
-        rows, found.order = found.partitions[source], None
-        found.partitions.clear()
+    def grow(self, table, source, targets, count):
+        """Fill namespaces with variations of a row that the store itself wrote."""
+        found, spec = self.aws.dynamodb.tables[table], EmbeddingSpec(TITAN)
+        [model], rows, now = found.partitions[source].values(), {}, time.time()
+        for n in range(count):
+            row, value = {**model, "SK": {"S": f"k{n}"}}, dict(model["value"]["M"])
+            value["text"] = {"S": (text := sentence(n))}
+            if "seq" in value:
+                value |= encode_row({"seq": n, "role": ROLES[n % 2], "session": f"s{n // 20}"})
+            row |= {"value": {"M": value}, "created_at": {"S": iso(now - 60 * (count - n))}}
+            row["embedding"] = _stored_vector(_model_number(text), is_rounded="fingerprint" in row)
+            rows[f"k{n}"] = row | (
+                {"fingerprint": {"S": spec.fingerprint(text)}} if "fingerprint" in row else {}
+            )
         for pk in targets:
             found.partitions[pk] = {sk: Row({**row, "PK": {"S": pk}}) for sk, row in rows.items()}
+        found.order = None
+        found.sorted = {
+            key: cached for key, cached in found.sorted.items() if key[0] not in targets
+        }
+
+    def copy(self, table, source, targets):
+        found = self.aws.dynamodb.tables[table]
+        for pk in targets:
+            rows = found.partitions[source].items()
+            found.partitions[pk] = {sk: Row({**row, "PK": {"S": pk}}) for sk, row in rows}
+        found.order, found.sorted = None, {}
+
+    def drop_all_but(self, table, prefix):
+        found = self.aws.dynamodb.tables[table]
+        for pk in [pk for pk in found.partitions if not pk.startswith(prefix)]:
+            del found.partitions[pk]
+        found.order, found.sorted = None, {}
 
     def warm(self):
         for number in range(509):

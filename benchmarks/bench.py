@@ -15,14 +15,13 @@ import boto3
 from langchain_aws import BedrockEmbeddings
 
 from benchmarks import backend, hosts
+from benchmarks.texts import sentence
 from dynamem.models.limits import TITAN
-from dynamem.wiring import stack_context
-from dynamem.operations.setup import prepare
+from dynamem.wiring.stack import Stack
 from tests.support.events import ENVIRONMENT
 from tests.support.offline import stay_on_loopback
 
 MONTH = 30 * 24 * 60  # Minutes.
-WORDS = "proxy socket invoice refund email phone build release region quota login export".split()  # noqa: SIM905
 
 
 class Timing(NamedTuple):
@@ -31,11 +30,11 @@ class Timing(NamedTuple):
     round_trips: float
     cpu: float
     overrun: float  # How far the back end's own work went past its assumed latencies.
+    read_units: float
 
 
 def memory(n):
-    text = " ".join(WORDS[(n * step) % len(WORDS)] for step in range(1, 25))
-    return {"text": f"Note {n}: {text}", "status": "open" if n % 20 == 0 else "closed"}
+    return {"text": sentence(n), "status": "open" if n % 20 == 0 else "closed"}
 
 
 def control(url, name, *arguments):
@@ -61,10 +60,11 @@ class Bench:
     def __init__(self, url, aws_url):
         self.url, self.control = url, partial(control, aws_url)
         self.request_cpu, self.pipeline_cpu = (multiprocessing.Value("d") for _ in range(2))
+        self._due = 0
 
     def drain(self):
         quiet = 0
-        while quiet < 5:
+        while quiet < 4:
             before = self.control("counters")
             time.sleep(0.1)
             quiet = (
@@ -72,16 +72,28 @@ class Bench:
                 if not self.control("backlog") and self.control("counters") == before
                 else 0
             )
+        self.control("forget_notes")
+
+    def make_due(self, table, prefix):
+        """Leave memories a day to live, so that the next recall of each must refresh it."""
+        self._due += 1  # Never the same twice, or a refresh would seem to be on its way already.
+        expiry = {"N": str(int(time.time()) + 86_400 + self._due)}
+        self.control("set_attribute", table, prefix, "expires_at", expiry)
 
     def time(self, action, samples, *, prepare=lambda n: None, warm_up=3, with_pipeline=False):
         """Time `action(n)`. CPU and round trips are the caller's and the functions' together."""
 
         def counters():
-            trips, overrun = self.control("counters")
+            trips, overrun, units = self.control("counters")
             cpu = self.request_cpu.value + with_pipeline * self.pipeline_cpu.value
-            return trips.get("request", 0) + with_pipeline * trips.get("pipeline", 0), cpu, overrun
+            return (
+                trips.get("request", 0) + with_pipeline * trips.get("pipeline", 0),
+                cpu,
+                overrun,
+                units,
+            )
 
-        walls, totals = [], [0, 0, 0]
+        walls, totals = [], [0, 0, 0, 0]
         for n in range(-warm_up, samples):
             prepare(n)
             before, own_cpu, started = counters(), cpu_time(), time.perf_counter()
@@ -93,9 +105,9 @@ class Bench:
                     sum_ + a - b for sum_, a, b in zip(totals, counters(), before, strict=True)
                 ]
                 totals[1] += own_cpu
-        trips, cpu, overrun = (total / samples for total in totals)
+        trips, cpu, overrun, units = (total / samples for total in totals)
         p99 = sorted(walls)[min(len(walls) * 99 // 100, len(walls) - 1)]
-        return Timing(statistics.median(walls), p99, trips, cpu * 1000, overrun * 1000)
+        return Timing(statistics.median(walls), p99, trips, cpu * 1000, overrun * 1000, units)
 
 
 def cpu_time():
@@ -125,7 +137,7 @@ def running(*, pipeline=True):
 
     try:
         start(backend.serve, listeners[0])
-        prepare(stack_context(os.environ, boto3.Session()), for_stack=True, table_options={})
+        Stack(os.environ, boto3.Session()).setup.for_a_stack()
         bench.control("warm")
         start(hosts.serve_api, listeners[1], bench.request_cpu)
         if pipeline:

@@ -15,7 +15,7 @@ from dynamem.lambdas.api import RequestFailed
 from dynamem.rules.operations import OPERATIONS
 from tests.support.events import ENVIRONMENT, LAMBDA, http_event, sqs_event, stream_event
 
-STREAM_LANES = 2  # One shard, at the template's ParallelizationFactor.
+STREAM_LANES = 1  # A namespace is in one shard, which Lambda works through in order.
 STREAM_POLL = 0.25  # Lambda polls a shard four times a second.
 
 _FUNCTIONS = {f"{op.method} {op.path}": op.function for op in OPERATIONS.values()}
@@ -63,13 +63,13 @@ def serve_api(listener, cpu):
             self.end_headers()
             self.wfile.write(reply)
 
-        do_GET = do_PUT = do_DELETE = do_POST
+        do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
         def answer(self, body):
             path, _, query = self.path.partition("?")
             if route := _FUNCTIONS.get(f"{self.command} {path}"):
                 reply = handlers[route](http_event(f"{self.command} {path}", body, query))
-                return reply["statusCode"], {}, reply.get("body", "").encode()
+                return reply["statusCode"], reply["headers"], reply["body"].encode()
             if path.endswith("/configuration"):
                 return (
                     200,

@@ -4,138 +4,183 @@ import asyncio
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from langgraph.store.base import PutOp
 from langgraph_checkpoint_aws import DynamoDBStore as Peer
 
 from benchmarks import chart
-from benchmarks.backend import DYNAMODB, HOP, LATENCY
 from benchmarks.bench import MONTH, figure, in_process, memory, print_table, running
-from dynamem import MemoryStore
+from benchmarks.texts import ROLES, question, sentence
+from dynamem import DynamoDBStore, MemoryStore
 
-USER = ("recall", "ann")
-FLOOR = (HOP + LATENCY["invoke_model"] + LATENCY["search_vectors"] + DYNAMODB) * 1000
-COLD_STARTS = {
-    "ours": """
+SAMPLES = 40
+TABLES = {"stack": "memories", "own": "own", "peer": "peer"}
+COLD_START = """
 import runpy, types
 handler = runpy.run_path("functions/search/app.py")["handler"]
-event = {"op": "search", "namespace_prefix": ["recall", "ann"], "query": "proxy"}
+event = {"op": %r, %r: ["600"], "query": "What about it?"}
 assert len(handler(event, types.SimpleNamespace(aws_request_id="1"))["items"]) == 10
-""",
-    "peer": """
+"""
+PEERS_COLD_START = """
 from langchain_aws import BedrockEmbeddings
 from langgraph_checkpoint_aws import DynamoDBStore
 model = BedrockEmbeddings(model_id="amazon.titan-embed-text-v2:0", dimensions=1024)
 ttl = {"default_ttl": 43200, "refresh_on_read": True}
 store = DynamoDBStore("peer", ttl=ttl, index={"embed": model, "dims": 1024, "fields": ["text"]})
-assert len(store.search(("recall", "ann"), query="proxy")) == 10
-""",
-}
+assert len(store.search(("600",), query="What about it?")) == 10
+"""
 
 
-def puts(namespace, count):
-    return [PutOp(namespace, f"k{n}", memory(n), ttl=MONTH) for n in range(count)]
+class Comparison:
+    """Each method yields pieces of work, with the target, our timing and the peer's."""
+
+    def __init__(self, bench):
+        self.bench = bench
+        self.stores = {
+            "stack": MemoryStore(bench.url),
+            "own": in_process(DynamoDBStore, "own"),
+            "peer": in_process(Peer, "peer"),
+        }
+        for who in ("stack", "own"):
+            self.stores[who].memory.add_messages(["model"], [("user", "Hello")], session="s")
+        said = {"text": "Hello", "role": "user", "session": "s", "seq": 0}
+        self.stores["peer"].put(("model",), "k", said)
+        bench.drain()
+        for table in TABLES.values():
+            bench.control("grow", table, "model", ["600"], 600)
+
+    def time(self, who, action, samples=SAMPLES, *, due=None, **options):
+        """With `due`, every memory in that namespace needs a refresh before each sample."""
+        self.bench.drain()
+        if due:
+            options["prepare"] = lambda n: self.bench.make_due(TABLES[who], due.format(n=n))
+        return self.bench.time(lambda n: action(self.stores[who], n), samples, **options)
+
+    def turns(self):
+        def ours(store, n):
+            said = [(role, sentence(f"{role} {n}")) for role in ROLES]
+            store.memory.add_messages([f"turn{n}"], said, session="s")
+            found = store.memory.recall([f"turn{n}"], question(n))
+            assert (len(found["items"]), found["complete"]) == (10, True)
+
+        def peers(store, n):
+            for role in ROLES:
+                store.put((f"turn{n}",), role, {"text": sentence(f"{role} {n}"), "role": role})
+            assert len(store.search((f"turn{n}",), query=question(n))) == 10
+
+        # A namespace for each turn, since one user's turns do not come ten a second.
+        names = [f"turn{n}" for n in range(-3, SAMPLES)]
+        self.stores["stack"].batch([PutOp((name,), "k0", {}, index=False) for name in names])
+        self.bench.drain()
+        for table in ("memories", "peer"):
+            self.bench.control("copy", table, "600", names)
+            self.bench.make_due(table, "turn")
+        self.bench.control("warm")
+        yield "an agent's turn, through HTTP", 2, self.time("stack", ours), self.time("peer", peers)
+
+    def store_operations(self):
+        def search(tag, **options):
+            def action(store, n):
+                assert len(store.search(("600",), query=question(f"{tag} {n}"), **options)) == 10
+
+            return action
+
+        def put(store, n):
+            store.put(("put",), f"k{n}", memory(n))
+
+        def put_and_search(store, n):
+            store.put(("pair", str(n)), "k", memory(n))
+            assert store.search(("pair", str(n)), query=question(f"pair {n}"))
+
+        def batch(store, n):
+            ops = [PutOp(("batch",), f"k{n}-{i}", memory(i), ttl=MONTH) for i in range(20)]
+            asyncio.run(store.abatch(ops))
+
+        def get(**options):
+            return lambda store, n: store.get(("600",), f"k{n % 600}", **options)
+
+        for work, target, action, options in (
+            ("put", 0.9, put, {}),
+            ("get, refresh off", 0.9, get(refresh_ttl=False), {}),
+            ("search, refresh off", 0.9, search("off", refresh_ttl=False), {}),
+            ("get, with a refresh due", 1.5, get(), {"due": "600"}),
+            ("get again within the slack", 1.5, lambda store, _: store.get(("600",), "k1"), {}),
+            ("search, with every refresh due", 1.5, search("due"), {"due": "600"}),
+            ("20 puts by abatch", 1.5, batch, {"samples": 8, "warm_up": 1}),
+        ):
+            peers = self.time("peer", action, **options)
+            yield f"in process: {work}", target, self.time("own", action, **options), peers
+            if action not in (put, batch):  # Through HTTP, those return before they are embedded.
+                yield f"HTTP: {work}", None, self.time("stack", action, **options), peers
+        pair = (self.time(who, put_and_search) for who in ("stack", "peer"))
+        yield "HTTP: a put, then a search that finds it", None, *pair
+
+    def cold_starts(self):
+        def start(code):
+            def run(*_):
+                subprocess.check_output([sys.executable, "-c", code])
+
+            return self.time("peer", run, 7, warm_up=1)
+
+        peers = start(PEERS_COLD_START)
+        for operation, field in (("search", "namespace_prefix"), ("recall", "namespace")):
+            yield f"cold start of {operation}", 2.5, start(COLD_START % (operation, field)), peers
+
+    def namespaces(self):
+        def list_tenant(store, _):
+            assert len(store.list_namespaces(prefix=("tenant", "3"))) == 20
+
+        names = [("tenant", str(tenant), str(user)) for tenant in range(10) for user in range(20)]
+        self.stores["stack"].batch([PutOp(name, "k0", {}, index=False) for name in names])
+        self.bench.drain()
+        for table in ("memories", "peer"):
+            self.bench.control("grow", table, "model", [":".join(name) for name in names], 100)
+            self.bench.control("drop_all_but", table, "tenant")
+        self.bench.control("warm")
+        pair = (self.time(who, list_tenant, 10, warm_up=1) for who in ("stack", "peer"))
+        yield "list_namespaces, 20,000 memories", 10, *pair
+
+    def recall_against_search(self):
+        """Yield, for each size, the target and our own recall and semantic search."""
+        self.bench.control("grow", "memories", "model", ["6000"], 6000)
+        for size, target in (("600", 1.25), ("6000", 3)):
+
+            def recall(store, n, size=size):
+                assert len(store.memory.recall([size], question(f"r {n}"))["items"]) == 10
+
+            def search(store, n, size=size):
+                assert len(store.memory.search([size], query=question(f"s {n}"))["items"]) == 10
+
+            yield size, target, *(self.time("stack", each, due=size) for each in (recall, search))
 
 
-def compare(bench):
-    """Yield each piece of work with its target, our timing and the peer's."""
-    ours, peer = MemoryStore(bench.url), in_process(Peer, "peer")
-
-    def both(action, samples=200, **options):
-        timings = []
-        for store in (ours, peer):
-            bench.drain()
-            timings.append(bench.time(lambda n, store=store: action(store, n), samples, **options))
-        return timings
-
-    def recall(store, query, **options):
-        assert len(store.search(USER, query=query, **options)) == 10
-
-    def age(n):
-        expiry = {"N": str(int(time.time()) + 86_400 + n)}
-        bench.control("set_attribute", "memories", "recall", "expires_at", expiry)
-
-    for store in (ours, peer):
-        asyncio.run(store.abatch(puts(USER, 200) + puts(("copy",), 100)))
-    yield "put", 2, *both(lambda store, n: store.put(("put",), f"k{n}", memory(n)))
-    yield "get, refresh on", None, *both(lambda store, n: store.get(USER, f"k{n % 200}"))
-    yield "recall, new query", 1.5, *both(lambda store, n: recall(store, f"query {n}"))
-    yield "recall, repeated query", 3, *both(lambda store, _: recall(store, "query"))
-    yield (
-        "recall, new query, every hit due",
-        None,
-        *both(lambda s, n: recall(s, f"due {n}"), 100, prepare=age),
-    )
-    yield (
-        "recall, new query, refresh off",
-        None,
-        *both(lambda s, n: recall(s, f"off {n}", refresh_ttl=False), 100),
-    )
-
-    def until_searchable(n):
-        ours.batch(puts(("bulk", str(n)), 2000))
-        while bench.control("count_vectors", "memories", f"bulk:{n}") < 2000:
-            time.sleep(0.05)
-
-    bulk = bench.time(
-        until_searchable, 3, prepare=lambda _: bench.drain(), warm_up=0, with_pipeline=True
-    )
-    bench.drain()
-    serial = bench.time(lambda _: peer.batch(puts(("bulk",), 2000)), 1, warm_up=0)
-    yield "2,000 searchable, peer's batch", 8, bulk, serial
-    parallel = bench.time(
-        lambda n: asyncio.run(peer.abatch(puts(("abulk", str(n)), 2000))), 1, warm_up=0
-    )
-    yield "2,000 searchable, peer's abatch", 2, bulk, parallel
-
-    cold = (
-        bench.time(
-            lambda _, code=code: subprocess.check_output([sys.executable, "-c", code]),
-            10,
-            warm_up=1,
-        )
-        for code in COLD_STARTS.values()
-    )
-    yield "cold start to first answer", 2.5, *cold
-
-    names = [("tenant", str(tenant), str(user)) for tenant in range(10) for user in range(20)]
-    ours.batch([PutOp(name, "k0", memory(0)) for name in names])
-    bench.drain()
-    for table in ("memories", "peer"):
-        bench.control("keep_only", table, "copy", [":".join(name) for name in names])
-    bench.control("warm")
-
-    def list_tenant(store, _):
-        assert len(store.list_namespaces(prefix=("tenant", "3"))) == 20
-
-    yield "list_namespaces, 20,000 memories", 10, *both(list_tenant, 20, warm_up=1)
+def pairs(ours, theirs):
+    return [f"{figure(a)} / {figure(b)}" for a, b in zip(ours[:4], theirs[:4], strict=True)]
 
 
 def main():
     with running() as bench:
-        results = list(compare(bench))
+        work = Comparison(bench)
+        results = [*work.turns(), *work.store_operations(), *work.cold_starts()]
+        recalls = list(work.recall_against_search())
         ours, peer = (
-            statistics.mean(bench.control("vector_sizes", t, "tenant:0:0"))
-            for t in ("memories", "peer")
+            statistics.mean(bench.control("vector_sizes", table, "put"))
+            for table in ("own", "peer")
         )
-    print_table(
-        ["Work", "p50 ms", "p99 ms", "Round trips", "CPU ms", "Times faster", "Target"],
-        [
-            [
-                work,
-                *(f"{figure(a)} / {figure(b)}" for a, b in zip(mine[:4], theirs[:4], strict=True)),
-                f"{theirs.p50 / mine.p50:.2f}",
-                target or "",
-            ]
-            for work, target, mine, theirs in results
-        ],
-    )
-    recall = next(mine for work, _, mine, _ in results if work == "recall, new query")
-    overrun = [max(row[side].overrun / row[side].round_trips for row in results) for side in (2, 3)]
+        results += work.namespaces()
+    columns = ["p50 ms", "p99 ms", "Round trips", "CPU ms"]
     print("Pairs are dynamem / the peer.")
-    print(f"A new query takes {recall.p50 / FLOOR:.2f} times the floor of {FLOOR:.0f} ms.")
+    print_table(
+        ["Work", *columns, "Times faster", "Target"],
+        [[w, *pairs(a, b), f"{b.p50 / a.p50:.2f}", t or ""] for w, t, a, b in results],
+    )
+    print("Pairs are dynamem's recall / its semantic search, with every refresh due.")
+    print_table(
+        ["Messages", *columns, "Times as long", "Target"],
+        [[f"{int(n):,}", *pairs(a, b), f"{a.p50 / b.p50:.2f}", t] for n, t, a, b in recalls],
+    )
+    overrun = [max(row[side].overrun / row[side].round_trips for row in results) for side in (2, 3)]
     print(f"A stored vector takes {ours:,.0f} / {peer:,.0f} bytes: {ours / peer:.2f}.")
     print(f"The back end's own work added at most {overrun[0]:.1f} / {overrun[1]:.1f} ms a call.")
     if sys.argv[1:]:

@@ -140,7 +140,9 @@ def test_a_refresh_survives_an_update_but_not_another_put_or_a_delete(client, pa
         seen = parts.memories.read([K])[K]
         change()
         later = seen.expires_at + 99
-        refresh = Refresh(K, seen.write_id, seen.updated_at, seen.expires_at, later, seen.ttl)
+        refresh = Refresh(
+            K, seen.write_id, seen.updated_at, seen.expires_at, later, seen.ttl, later
+        )
         return parts.memories.refresh(refresh, time.time())
 
     assert refreshed_after(lambda: client.update(NS, "k", {"a": 1}))

@@ -105,6 +105,18 @@ class FakeTable:
             seen[sk] = [row for since, row in versions if since <= now][-1]
         return [row for row in seen.values() if row]
 
+    def vectors(self, pk, now):
+        """Return a partition's rows that have vectors, those as a matrix, and their lengths."""
+        if (pk, "vectors") not in self.sorted or pk in self.lagging:
+            rows = [row for row in self.as_indexed(pk, now) if row.vector]
+            matrix = np.array([row.vector.array for row in rows], ndmin=2)
+            self.sorted[pk, "vectors"] = (
+                rows,
+                matrix,
+                np.sqrt(np.einsum("ij,ij->i", matrix, matrix)),
+            )
+        return self.sorted[pk, "vectors"]
+
     def in_order(self, pk, now, by_time):
         """Return a partition's sort keys and rows. DynamoDB gives equal times in no set order."""
         if (pk, by_time) not in self.sorted or (by_time and pk in self.lagging):
@@ -285,16 +297,16 @@ class FakeDynamoDB:
             raise AwsError("ValidationException", message="Cannot search this vector index")
         assert 1 <= request["TopK"] <= 100
         pk = request["ExpressionAttributeValues"][":pk"]["S"]
-        rows = [row for row in table.as_indexed(pk, self.now()) if row.vector]
+        rows, matrix, lengths = table.vectors(pk, self.now())
         self.meter["vector_search_bytes"] += max(1024, 4 * len(query) * (len(rows) + 1))
         if not rows:
             return {"SearchResults": []}
-        matrix, function = np.array([row.vector.array for row in rows]), index["DistanceFunction"]
+        function = index["DistanceFunction"]
         scores = np.einsum("ij,j->i", matrix, query)
         if function == "EUCLIDEAN":
             scores = np.linalg.norm(matrix - query, axis=1)
         elif function == "COSINE":
-            norms = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) * np.linalg.norm(query)
+            norms = lengths * np.linalg.norm(query)
             scores = 1 - scores / np.maximum(norms, 1e-30)
         order = np.argsort(-scores if function == "DOT_PRODUCT" else scores)[: request["TopK"]]
         names = projected_names(request)
@@ -316,7 +328,7 @@ class FakeDynamoDB:
                 last = row.show(ON_TIMELINE[: 2 + by_time])
                 break
         self._bill_read(size, request)
-        self.meter["query_bytes"] += size
+        self.meter["query_bytes"] += size * ("KeyConditionExpression" in request)
         return {"Items": items, **({"LastEvaluatedKey": last} if last else {})}
 
     def _write(self, request, key, change, removal="REMOVE"):
@@ -341,8 +353,8 @@ class FakeDynamoDB:
             self.meter["vector_write_bytes"] += max(1024, indexed.written)
         if has_timeline:
             self._bill_timeline(old, new)
-        for by_time in (False, True):
-            table.sorted.pop((key[0], by_time), None)
+        for order in (False, True, "vectors"):
+            table.sorted.pop((key[0], order), None)
         if (lag := self.index_lag()) or key[1] in table.lagging.get(key[0], ()):
             versions = table.lagging.setdefault(key[0], {}).setdefault(key[1], [(-math.inf, old)])
             versions.append((max(self.now() + lag, versions[-1][0]), new))

@@ -13,12 +13,12 @@ from google.adk.memory.memory_entry import MemoryEntry
 from google.adk.sessions import Session
 from google.genai.types import Content, Part
 
+from dynamem.client.chat_formats import as_said
 from dynamem.client.memory_client import MemoryClient
 from dynamem.rules.conversation import message_key
 from dynamem.rules.embedding import digest
 from dynamem.rules.errors import InvalidRequest
 from dynamem.rules.namespaces import Namespace, check_namespace, label
-from dynamem.rules.requests import MAX_CONTENT_BYTES
 from dynamem.rules.responses import Recalled
 from dynamem.rules.values import Object
 
@@ -119,9 +119,7 @@ def _entry_message(entry: MemoryEntry) -> Object:
 
 def _text(content: Content | None) -> str:
     parts = content.parts if content and content.parts else []
-    text = "\n".join(part.text for part in parts if part.text and not part.thought)
-    # One event that is too long would otherwise fail every later save of its session.
-    return text.encode(errors="replace")[:MAX_CONTENT_BYTES].decode(errors="ignore")
+    return as_said("\n".join(part.text for part in parts if part.text and not part.thought))
 
 
 def _as_entry(item: Recalled) -> MemoryEntry:

@@ -13,9 +13,9 @@ from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import Field
 
+from dynamem.client.chat_formats import as_said
 from dynamem.client.memory_client import MemoryClient
 from dynamem.rules.embedding import digest
-from dynamem.rules.requests import MAX_CONTENT_BYTES
 from dynamem.rules.validation import Labels
 
 _ROLES = {
@@ -24,11 +24,8 @@ _ROLES = {
     MessageRole.CHATBOT: "assistant",
     MessageRole.MODEL: "assistant",
 }
-# What `Memory` adds to a user's message with `insert_method="user"`: a text block in its default
-# template or, with a custom template, at least the context that `recall` returned.
-_INJECTED = re.compile(
-    r"\A\s*<memory>.*</memory>\s*\Z|<memories>\n\[(?:(?!<memories>).)*?\n</memories>", re.DOTALL
-)
+# The text block that `Memory` adds to a user's message with `insert_method="user"`.
+_INJECTED = re.compile(r"\s*<memory>.*</memory>\s*", re.DOTALL)
 
 
 class LlamaIndexMemory(BaseMemoryBlock[str]):
@@ -63,7 +60,5 @@ class LlamaIndexMemory(BaseMemoryBlock[str]):
 
 
 def _text(message: ChatMessage) -> str:
-    texts = (_INJECTED.sub("", b.text).strip() for b in message.blocks if isinstance(b, TextBlock))
-    text = "\n".join(filter(None, texts))
-    # One message that is too long must not lose the others, which LlamaIndex hands over only once.
-    return text.encode(errors="replace")[:MAX_CONTENT_BYTES].decode(errors="ignore")
+    texts = (block.text for block in message.blocks if isinstance(block, TextBlock))
+    return as_said("\n".join(text for text in texts if not _INJECTED.fullmatch(text)))

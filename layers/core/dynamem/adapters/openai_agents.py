@@ -9,7 +9,6 @@ time order, it depends on no clock and on no index that can lag.
 """
 
 import json
-import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,15 +26,13 @@ from dynamem.client.memory_client import MemoryClient
 from dynamem.rules.conversation import message_key
 from dynamem.rules.errors import Conflict, DynamemError
 from dynamem.rules.namespaces import Namespace, label
-from dynamem.rules.requests import MAX_CONTENT_BYTES, MAX_LISTING, AddMessages
+from dynamem.rules.requests import MAX_LISTING, AddMessages
 from dynamem.rules.responses import Item
 from dynamem.rules.validation import parse
 from dynamem.rules.values import Object
 
 _COUNT_FROM = 999_999_999
 _PART = 300_000  # Characters of JSON in one memory. They are ASCII, so as many bytes.
-# The `context` of a recall, which a caller may have put in front of the user's words.
-_RECALLED_CONTEXT = re.compile(r"<memories>\n\[(?:(?!<memories>).)*?\n</memories>", re.DOTALL)
 
 
 class AgentsSession(SessionABC):
@@ -144,10 +141,7 @@ def _as_message(item: dict[str, Any]) -> Object | None:
         return None
     if not (said := chat_formats.as_fields({"role": item["role"], "content": item.get("content")})):
         return None
-    text = _RECALLED_CONTEXT.sub("", said["content"]).strip()
-    # The item is stored whole. Only the copy for recall is cut to what a message may hold.
-    text = text.encode(errors="replace")[:MAX_CONTENT_BYTES].decode(errors="ignore")
-    return said | {"content": text}
+    return said | {"content": chat_formats.as_said(said["content"])}  # The item itself stays whole.
 
 
 def _overflow_keys(row: Item) -> list[str]:

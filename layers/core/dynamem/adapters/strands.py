@@ -18,9 +18,10 @@ from strands.memory import (
 from strands.memory.types import Metadata
 from strands.types.content import Message
 
+from dynamem.client.chat_formats import as_said
 from dynamem.client.memory_client import MemoryClient
 from dynamem.rules.embedding import digest
-from dynamem.rules.requests import MAX_CONTENT_BYTES, MAX_RANKED, AddMessages
+from dynamem.rules.requests import MAX_RANKED, AddMessages
 from dynamem.rules.responses import Recalled
 from dynamem.rules.validation import parse
 
@@ -79,9 +80,7 @@ class StrandsMemory(MemoryStore):
 
 
 def _text(message: Message) -> str:
-    text = "\n".join(block["text"] for block in message["content"] if "text" in block)
-    # Strands would retry a refused message for ever, and save nothing that came after it.
-    return text.encode(errors="replace")[:MAX_CONTENT_BYTES].decode(errors="ignore")
+    return as_said("\n".join(block["text"] for block in message["content"] if "text" in block))
 
 
 def _as_entry(item: Recalled) -> MemoryEntry:

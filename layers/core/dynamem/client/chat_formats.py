@@ -1,9 +1,11 @@
 """Messages of the common chat APIs, as the fields of `add_messages`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from dynamem.rules.errors import InvalidRequest
+from dynamem.rules.requests import MAX_CONTENT_BYTES
 from dynamem.rules.values import Object
 
 _ROLES = {
@@ -15,6 +17,7 @@ _ROLES = {
 }
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function", "AIMessageChunk")
 _TEXT_BLOCKS = (None, "text", "input_text", "output_text")
+_RECALLED_CONTEXT = re.compile(r"<memories>\n\[(?:(?!<memories>).)*?\n</memories>", re.DOTALL)
 
 
 def as_fields(message: Any) -> Object | None:
@@ -43,6 +46,16 @@ def as_fields(message: Any) -> Object | None:
         extras["id"] = str(extras["id"])
     given = {name: value for name, value in extras.items() if value not in (None, "")}
     return {"role": role, "content": text, **given}
+
+
+def as_said(text: str) -> str:
+    """Return a framework's message as it should be stored.
+
+    A recalled `context` in it would be stored again and again. And frameworks hand a message over
+    once or retry it for ever, so one that is too long is cut rather than refused.
+    """
+    said = _RECALLED_CONTEXT.sub("", text).strip()
+    return said.encode(errors="replace")[:MAX_CONTENT_BYTES].decode(errors="ignore")
 
 
 def _text(content: Any) -> str:

@@ -88,7 +88,7 @@ class Extractor:
         namespace = wake_up.namespace
         tasks = self._due_tasks(wake_up, rearm=False)  # Again: another extractor may have finished.
         keys = {*wake_up.changed, *(task.key for task in tasks)}
-        found = self.memories.read(Address(namespace, key) for key in keys)
+        found = self.memories.read([Address(namespace, key) for key in keys], with_vectors=True)
         messages = {address.key: memory for address, memory in found.items()}
         # A waiting message that is gone may have expired, which retracts nothing.
         doubtful = {

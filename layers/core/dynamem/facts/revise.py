@@ -7,8 +7,9 @@ from dynamem.facts.fact import Claim, Fact, Life, Support, key_for
 from dynamem.rules.embedding import digest
 from dynamem.rules.expiry import first_expiry
 
-_MAX_SUPPORT = 50  # Extractions for one claim, and claims in one history: the newest are kept.
-_MAX_PREVIOUS = 20
+# The newest so many are kept, so that a fact always fits its row.
+_MAX_SUPPORT = 20  # Extractions for one claim.
+_MAX_PREVIOUS = 50  # Claims in one history.
 
 Facts = dict[str, Fact]  # By key.
 

@@ -12,6 +12,7 @@ from dynamem.facts.revise import Facts
 from dynamem.rules.conversation import FACT_PREFIX
 from dynamem.rules.memory import Memory
 from dynamem.rules.namespaces import Address, Namespace
+from dynamem.rules.scores import Vector
 from dynamem.storage.memories import Memories
 
 SHOWN = 30
@@ -30,8 +31,7 @@ class Shelf:
 
     def read(self, namespace: Namespace) -> Stored:
         """Read the table itself, since a retraction must miss nothing."""
-        pages = self.memories.pages(namespace, prefix=FACT_PREFIX)
-        memories = {memory.address.key: memory for page in pages for memory in page}
+        memories = {m.address.key: m for m in self.memories.with_key_prefix(namespace, FACT_PREFIX)}
         facts = {key: fact for key, memory in memories.items() if (fact := read_fact(memory))}
         return Stored(namespace, memories, facts)
 
@@ -40,19 +40,16 @@ class Shelf:
         keys = sorted(keys, key=lambda key: stored.memories[key].updated, reverse=True)
         if len(keys) <= SHOWN:
             return keys
-        addresses = [Address(stored.namespace, key) for key in keys]
-        found = self.memories.read([*addresses, *(m.address for m in messages)], with_vectors=True)
-        units = {
-            address: np.divide(memory.vector, np.linalg.norm(memory.vector) or 1)
-            for address, memory in found.items()
-            if memory.vector
-        }
-        said = np.array([units[m.address] for m in messages if m.address in units])
+        said = np.array([_unit(message.vector) for message in messages if message.vector])
         if not len(said):  # Their vectors are late, so the newest facts must do.
             return keys[:SHOWN]
-        # A fact without a vector is brand new, and so likely to be what is being talked about.
-        closeness = {a.key: (said @ units[a]).max() if a in units else 1 for a in addresses}
-        return sorted(keys, key=closeness.__getitem__, reverse=True)[:SHOWN]
+
+        def closeness(key: str) -> float:
+            # A fact without a vector is brand new, and so likely to be what is being talked about.
+            vector = stored.memories[key].vector
+            return float((said @ _unit(vector)).max()) if vector else 1
+
+        return sorted(keys, key=closeness, reverse=True)[:SHOWN]
 
     def actions(self, stored: Stored, changes: Mapping[str, Fact | None]) -> list[dict[str, Any]]:
         """Return a transaction's actions. Each fails if its row has changed since it was read."""
@@ -66,3 +63,7 @@ class Shelf:
             elif old:
                 actions.append(self.memories.delete_action(old))
         return actions
+
+
+def _unit(vector: Vector) -> Any:
+    return np.divide(vector, np.linalg.norm(vector) or 1)

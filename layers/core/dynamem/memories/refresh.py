@@ -1,5 +1,6 @@
 """Extending the memories that get recalled."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from threading import Lock
@@ -44,7 +45,7 @@ class QueuedRefreshes:
     def apply(self, refreshes: Sequence[Refresh]) -> None:
         now = self._clock.now()
         urgent = [r for r in refreshes if r.seen_expiry - now < URGENT_SECONDS]
-        later = [r for r in refreshes if r not in urgent and not self._is_on_its_way(r, now)]
+        later = [r for r in refreshes if r not in urgent and not self._is_on_its_way(r)]
         try:
             self._queue.send(later)
         except DynamemError:
@@ -54,10 +55,9 @@ class QueuedRefreshes:
                 self._queued.update({_recalled(refresh): refresh.new_expiry for refresh in later})
         self._direct.apply(urgent)
 
-    def _is_on_its_way(self, refresh: Refresh, now: float) -> bool:
+    def _is_on_its_way(self, refresh: Refresh) -> bool:
         with self._lock:
-            promised = self._queued.get(_recalled(refresh), 0)
-        return refresh.seen_ttl is not None and not is_due(promised, refresh.seen_ttl, now)
+            return self._queued.get(_recalled(refresh), 0) >= refresh.promised
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Refresher:
                 memory.expires_at,
                 extended_expiry(ttl, self.slack_percent, now),
                 memory.ttl,
+                math.ceil(now + ttl * 60),
             )
             for memory in memories
             if (ttl := memory.ttl or self.default_ttl)
@@ -92,4 +93,4 @@ class Refresher:
 
 def _recalled(refresh: Refresh) -> Refresh:
     """Return what identifies the memory as it was recalled, whenever that was."""
-    return refresh._replace(new_expiry=0)
+    return refresh._replace(new_expiry=0, promised=0)

@@ -95,3 +95,4 @@ class Refresh(NamedTuple):
     seen_expiry: int
     new_expiry: int
     seen_ttl: float | None = None
+    promised: int = 0  # The recall's time plus the TTL, without the slack.

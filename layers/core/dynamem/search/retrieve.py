@@ -81,9 +81,8 @@ class Retriever:
             {name: top for name, (_, top) in zip(names, replies, strict=True) if top is not None},
         )
 
-    def recent(self, question: Question, waiter: Waiter) -> Pool:
-        """Return the memories whose last write the indexes may not show yet."""
-        now = self.clock.now()
+    def recent(self, question: Question, waiter: Waiter, now: float) -> Pool:
+        """Return the memories whose last write an index that is asked from `now` on may lack."""
         recent = each(lambda name: self.journal.recent(name, now), question.namespaces)
         entries = {entry.address: entry.written_at for some in recent for entry in some.entries}
         pool = waiter.collect(set(entries).union(*(some.noted for some in recent)))

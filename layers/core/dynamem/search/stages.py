@@ -43,7 +43,7 @@ class Stages:
         embed_query: Callable[[], Vector | None],
         chooser: Callable[[Ceilings], Choose],
     ) -> Answer:
-        retriever, is_late = self.retriever, self.clock.deadline()
+        retriever, began_at, is_late = self.retriever, self.clock.now(), self.clock.deadline()
         waiter = Waiter(self.catch_up, question)
         wants_all = bool(question.words) or question.selection.is_narrowed
         depth = MAX_HITS if wants_all else min(question.count + _SPARE_HITS, MAX_HITS)
@@ -62,7 +62,7 @@ class Stages:
 
         def just_written() -> Pool:
             self.guard.require_same_model()
-            return retriever.recent(question, waiter)
+            return retriever.recent(question, waiter, began_at)
 
         def without_the_model() -> tuple[Pool, Sweep | None]:
             if not question.words:

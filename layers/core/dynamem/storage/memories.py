@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from dynamem.rules import expiry
@@ -63,11 +64,15 @@ class Memories:
         namespace: Namespace,
         after: str | None = None,
         first_limit: int | None = None,
-        prefix: str = "",
     ) -> Iterator[list[Memory]]:
         """Yield a namespace in key order."""
         params = {"first_limit": first_limit, "ProjectionExpression": _WITHOUT_VECTOR}
-        return map(to_memories, self._partition(namespace, after, prefix=prefix, **params))
+        return map(to_memories, self._partition(namespace, after, **params))
+
+    def with_key_prefix(self, namespace: Namespace, prefix: str) -> list[Memory]:
+        """Return those memories with their vectors, which a read pays for in any case."""
+        rows = chain.from_iterable(self._partition(namespace, None, prefix=prefix))
+        return [memory for row in rows if (memory := to_memory(row, with_vector=True))]
 
     def scan(self, segment: int) -> Iterator[list[Memory]]:
         params: dict[str, Any] = {"Segment": segment, "TotalSegments": SCAN_SEGMENTS, "Limit": 100}
@@ -164,15 +169,15 @@ class Memories:
 
     def refresh(self, refresh: Refresh, now: float) -> bool:
         """Move an expiry later, unless the memory has died or been given another life since."""
-        seen, ttl = refresh.seen_expiry, refresh.seen_ttl
-        # An edit that leaves the expiry and the TTL alone does not undo the recall before it.
-        same_life = Expression("expires_at < :next_second", {"next_second": seen + 1})
-        same_life &= unchanged(ttl_minutes=ttl)
+        # An edit that keeps the TTL does not undo the recall before it. A later put with that
+        # TTL has a full life ahead, and so is left alone.
+        same_life = Expression("expires_at < :promised", {"promised": refresh.promised})
+        same_life &= unchanged(ttl_minutes=refresh.seen_ttl)
         if refresh.updated_at is not None:  # A raw row has none until the pipeline stamps it.
             same_life |= unchanged(write_id=refresh.write_id, updated_at=refresh.updated_at)
         extends = Expression(
             "expires_at >= :earliest AND expires_at < :expires_at",
-            {"earliest": max(seen, int(now) + 1)},
+            {"earliest": max(refresh.seen_expiry, int(now) + 1)},
         )
         return self._table.update(
             key_of(refresh.address), {"expires_at": refresh.new_expiry}, extends & same_life

@@ -1,0 +1,21 @@
+"""Made-up messages of about 30 words, whose words are as unevenly common as a language's."""
+
+import random
+from itertools import accumulate, product
+
+ROLES = ("user", "assistant")
+
+_COMMON = "I the you to and a it that was of in for my is with we".split()  # noqa: SIM905
+_SYLLABLES = [consonant + vowel for consonant, vowel in product("bdfklmnprstv", "aeiou")]
+_WORDS = _COMMON + [
+    "".join(random.Random(n).choices(_SYLLABLES, k=2 + n % 2)) + "n" for n in range(5000)
+]
+_WEIGHTS = list(accumulate(1 / (rank + 3) for rank in range(len(_WORDS))))
+
+
+def sentence(seed, words=30):
+    return " ".join(random.Random(seed).choices(_WORDS, cum_weights=_WEIGHTS, k=words)) + "."
+
+
+def question(seed):
+    return f"What about {sentence(f'question {seed}', 8)[:-1]}?"
