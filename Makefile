@@ -51,7 +51,7 @@ histories: $(VENV)/test
 	$(BIN)/python -m tests.histories 0 10000
 
 recall: $(VENV)/test
-	$(BIN)/python -m benchmarks.recall $(DATA)
+	$(BIN)/python -m benchmarks.recall $(DATA) $(ARGS)
 
 build: .venv-sam/ready
 	$(SAM) build

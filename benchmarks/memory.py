@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.bench import memory, print_table, running
+from benchmarks.bench import figure, memory, print_table, running
+from benchmarks.texts import question
 from dynamem import MemoryClient
 from tests.support.events import operation_event, sqs_event, stream_event
 
@@ -66,10 +67,12 @@ def function_peaks(value):
             ),
         )
         MemoryClient(bench.url).batch(ops)
-        records = [("memories", ("big:0", str(n)), 0) for n in range(100)]
+        records = [("memories", ("big:0", str(n)), 0, "INSERT") for n in range(100)]
         yield "embed: 100 records", run("embed", stream_event(records))
-        yield "search: 100 hits, 25 outstanding", search(query="proxy", limit=100)
-        bench.control("keep_only", "memories", "big:0", [":".join(name) for name in names])
+        yield "search: 100 hits, all just written", search(query="proxy", limit=100)
+        run("embed", stream_event(records))
+        bench.control("forget_notes")
+        bench.control("copy", "memories", "big:0", [":".join(name) for name in names[1:]])
         yield (
             "search: a listing of 1,000",
             search(namespace_prefix=None, namespaces=names, limit=1000),
@@ -80,11 +83,28 @@ def function_peaks(value):
                 namespace_prefix=None, namespaces=names, query="proxy", mode="hybrid", limit=100
             ),
         )
+        recall = {"namespaces": names, "query": "proxy"}
+        yield "search: recall, 8 namespaces", run("search", operation_event("recall", recall))
         refreshes = [[[["big", "0"], str(n)], None, None, 1, 2] for n in range(50)]
         yield (
             "refresh_ttl: 10 messages",
             run("refresh_ttl", sqs_event([json.dumps({"refresh": refreshes})] * 10)),
         )
+
+
+def recall_peaks():
+    for count in (600, 6000, 60_000):
+        with running() as bench:
+            MemoryClient(bench.url).add_messages(["model"], [("user", "Hello")], session="s")
+            bench.drain()
+            bench.control("grow", "memories", "model", ["u"], count)
+            client = MemoryClient(bench.url)
+            timing = bench.time(
+                lambda n, client=client: client.recall(["u"], question(n)), 5, warm_up=2
+            )
+            event = operation_event("recall", {"namespace": ["u"], "query": question(0)})
+            megabytes = peak(HANDLER, "search", stdin=json.dumps(event))
+            yield f"{count:,}", figure(timing.p50), figure(timing.read_units), megabytes
 
 
 def transfer_peaks(file):
@@ -105,6 +125,9 @@ if __name__ == "__main__":
     columns = {name: dict(function_peaks(value)) for name, value in VALUES.items()}
     rows = [[work, *(column[work] for column in columns.values())] for work in columns["text"]]
     print_table(["Values of 350 KB of", *columns], rows)
+    print_table(
+        ["A recall among messages", "p50 ms", "Read units", "Peak MB"], list(recall_peaks())
+    )
     with tempfile.TemporaryDirectory() as folder:
         print_table(
             ["Memories", "import, peak MB", "export, peak MB"],

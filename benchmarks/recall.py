@@ -1,109 +1,156 @@
-"""Recall on LoCoMo through `dynamem local`, beside the peer on the same model.
+"""Recall through `dynamem local`, beside the peer on the same model.
 
-The argument is a folder with turns.jsonl, facts.jsonl and questions.jsonl.
+    python -m benchmarks.recall DATA [--e5]
+
+DATA holds the folders conversations, documents and locomo. `--e5` measures the conversations and
+facts with e5-small instead of MiniLM; see benchmarks.fit for what that needs.
 """
 
+import argparse
 import json
 import os
 import statistics
-import subprocess
-import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 from langchain_aws import BedrockEmbeddings
 from langgraph_checkpoint_aws import DynamoDBStore as Peer
 
+from benchmarks import datasets
 from benchmarks.bench import print_table
+from benchmarks.fit import Model
 from dynamem import MemoryClient
-from dynamem.models.limits import TITAN
 from dynamem.local.process import local_stack
+from dynamem.models.limits import TITAN
+from tests.support.fake_model import serving
 from tests.support.offline import stay_on_loopback
 
-
-def read(path):
-    return [
-        json.loads(line)
-        for line in path.read_text(encoding="utf-8-sig").split("\n")
-        if line.strip()
-    ]
+DIMENSIONS = 384  # Both models' own.
+CONTEXT_CHARACTERS = 8000  # What 2,000 tokens of the peer's best memory are taken to be.
 
 
-def measure(questions, find):
-    """`find(conversation, question)` returns ten memories' values, best first."""
-    covered, seconds = {5: [], 10: []}, []
-    for question in questions:
-        started, evidence = time.perf_counter(), set(question["evidence"])
-        values = find(question["conversation"], question["question"])
-        seconds.append(time.perf_counter() - started)
-        for k, shares in covered.items():
-            shares.append(
-                len(evidence & {t for value in values[:k] for t in value["turns"]}) / len(evidence)
-            )
-    recalls = [f"{100 * statistics.mean(shares):.1f}" for shares in covered.values()]
-    return [*recalls, f"{1000 * statistics.median(seconds):.0f}"]
+@contextmanager
+def model_server(name, sets):
+    """Serve a model as Titan, from the cache on disk. e5 is told which texts are queries."""
+    queries = {q.text.replace("\n", " ") for data in sets for q in data.questions}
+    with ThreadPoolExecutor(1) as thread:
+        model = thread.submit(Model, name).result()
+
+        def answer(request):
+            text = json.loads(request.body)["inputText"]
+            vector = thread.submit(model.vector, text, "query" if text in queries else "passage")
+            return 200, {}, {"embedding": vector.result().tolist()}
+
+        with serving(answer) as url:
+            yield url
 
 
-def wait_until_indexed(client, namespace):
-    while any(item["index_state"] != "indexed" for item in client.items(namespace)):
-        time.sleep(2)
-    time.sleep(15)  # For the journal to clear.
+class Stores:
+    def __init__(self, url):
+        self.client = MemoryClient(url)
+        model = BedrockEmbeddings(model_id=TITAN)
+        self.peer = Peer("peer", index={"embed": model, "dims": DIMENSIONS, "fields": ["text"]})
+        self.peer.setup()
 
+    def load(self, data):
+        """Store a set in both. Return our keys, which for messages are not the set's own."""
+        keys = {}
+        for (namespace, session), group in groupby(
+            data.memories, lambda m: (m.namespace, m.session)
+        ):
+            some = list(group)
+            if session:
+                said = [
+                    {"role": m.role, "name": m.name, "content": m.text, "at": m.at} for m in some
+                ]
+                stored = self.client.add_messages(namespace, said, session=session)["keys"]
+            else:
+                stored = [memory.key for memory in some]
+                put = {"op": "put", "namespace": namespace}
+                self.client.batch({**put, "key": m.key, "value": {"text": m.text}} for m in some)
+            keys |= {(namespace, key): memory for key, memory in zip(stored, some, strict=True)}
+        for memory in data.memories if not data.name.endswith("-plain") else ():
+            # With the speaker's name, as its users would write it, and as serves it best.
+            text = f"{memory.name}: {memory.text}" if memory.name else memory.text
+            self.peer.put(memory.namespace, memory.key, {"text": text})
+        while self.client.status()["pending"]:
+            time.sleep(2)
+        time.sleep(12)  # After which the indexes alone are trusted with them.
+        return keys
 
-def rows(folder, stack):
-    client, questions = MemoryClient(stack.url), read(folder / "questions.jsonl")
-    model = BedrockEmbeddings(model_id=TITAN)
-    peer = Peer("peer", index={"embed": model, "dims": 1024, "fields": ["text"]})
-    peer.setup()
-
-    def ours(namespace, query, mode):
-        found = client.search(namespace, query=query, mode=mode)
+    def ours(self, question, how):
+        """Return the best keys, and for a recall the context."""
+        if how == "recall":
+            found = self.client.recall(question.namespace, question.text)
+        else:
+            found = self.client.search(question.namespace, query=question.text, mode=how)
         assert found["complete"]
-        return [item["value"] for item in found["items"]]
+        return [item["key"] for item in found["items"]], found.get("context")
 
-    for kind in ("turns", "facts"):
-        file, started = folder / f"{kind}.jsonl", time.monotonic()
-        subprocess.run(
-            [sys.executable, "-m", "dynamem", "import", file, "--url", stack.url], check=True
-        )
-        wait_until_indexed(client, [kind])
-        print(f"all have vectors after {time.monotonic() - started - 15:.0f} s")
-        for item in read(file):
-            peer.put(tuple(item["namespace"]), item["key"], item["value"])
-        finders = {
-            "the peer": lambda c, q, k=kind: [hit.value for hit in peer.search((k, c), query=q)],
-            "semantic": lambda c, q, k=kind: ours([k, c], q, "semantic"),
-            "hybrid": lambda c, q, k=kind: ours([k, c], q, "hybrid"),
-        }
-        yield from ([kind, name, *measure(questions, find)] for name, find in finders.items())
+    def theirs(self, question):
+        hits = self.peer.search(question.namespace, query=question.text)
+        return [hit.key for hit in hits], hits[0].value["text"][:CONTEXT_CHARACTERS]
 
-    # Turn ids repeat between conversations, so only the question's own can count.
-    client.batch(
-        {
-            "op": "put",
-            "namespace": ["all"],
-            "key": f"{name} {item['key']}",
-            "value": {**item["value"], "of": name},
-        }
-        for item in read(folder / "turns.jsonl")
-        for name in item["namespace"][1:]
-    )
-    wait_until_indexed(client, ["all"])
-    for mode in ("semantic", "hybrid"):
 
-        def find(conversation, query, mode=mode):
-            return [
-                v if v["of"] == conversation else {"turns": []} for v in ours(["all"], query, mode)
-            ]
+def measure(data, find, memories):
+    shares = []
+    for question in data.questions:
+        keys, context = find(question)
+        if data.name == "documents":
+            shares.append(
+                statistics.mean(datasets.holds_answer(context, a) for a in question.evidence)
+            )
+        else:
+            top = keys[:5] if data.name.startswith("xquad") else keys
+            found = [memories[question.namespace, key] for key in top]
+            shares.append(datasets.share_recalled(question, found))
+    return f"{100 * statistics.mean(shares):.1f}"
 
-        yield ["turns, in one namespace", mode, *measure(questions, find)]
+
+def row(stores, data):
+    ours, theirs = stores.load(data), {(m.namespace, m.key): m for m in data.memories}
+    if data.name.endswith("-plain"):
+        cells = [
+            measure(data, lambda q, m=m: stores.ours(q, m), ours) for m in ("semantic", "hybrid")
+        ]
+    else:
+        cells = [measure(data, stores.theirs, theirs)]
+        cells.append(measure(data, lambda question: stores.ours(question, "recall"), ours))
+    print(data.name, *cells, flush=True)
+    return [data.name, *cells]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--e5", action="store_true")
+    arguments = parser.parse_args()
+    folder = arguments.data
+    talks = [datasets.conversations(folder, name) for name in datasets.CONVERSATIONS]
+    sets, plain = [*talks, datasets.facts(folder)], []
+    if not arguments.e5:
+        sets += [
+            datasets.documents(folder),
+            *(datasets.paragraphs(folder, one) for one in datasets.LANGUAGES),
+        ]
+        sets += map(datasets.in_one_namespace, talks)
+        plain = list(map(datasets.as_plain, talks))
+    stay_on_loopback()
+    parameters = ["--parameter=Fields=text", f"--parameter=Dimensions={DIMENSIONS}"]
+    with (
+        model_server("e5" if arguments.e5 else "minilm", sets) as model_url,
+        local_stack(*parameters, f"--bedrock-url={model_url}") as stack,
+    ):
+        os.environ["AWS_ENDPOINT_URL"] = stack.aws_endpoint
+        stores = Stores(stack.url)
+        tables = [[row(stores, data) for data in some] for some in (sets, plain)]
+    print_table(["Data", "The peer", "recall"], tables[0])
+    if plain:
+        print_table(["Data", "semantic", "hybrid"], tables[1])
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    stay_on_loopback()
-    with local_stack("--parameter=Fields=text") as stack:
-        os.environ["AWS_ENDPOINT_URL"] = stack.aws_endpoint
-        table = list(rows(Path(sys.argv[1]), stack))
-    print_table(["Memories", "Ranking", "Recall@5", "Recall@10", "p50 ms"], table)
+    main()

@@ -13,6 +13,7 @@ from pathlib import Path
 from mcp import Client, StdioServerParameters
 
 from benchmarks.bench import figure, in_process, memory, print_table, running
+from benchmarks.texts import ROLES, question, sentence
 from dynamem import DynamoDBStore, MemoryClient
 
 SIZES = (200, 2000)
@@ -26,26 +27,42 @@ def puts(namespace, count, namespaces=None):
         yield {"op": "put", "namespace": name, "key": f"k{n}", "value": memory(n)}
 
 
+def items(count):
+    return [{name: put[name] for name in put.keys() - {"op"}} for put in puts("erased", count)]
+
+
+def messages(count):
+    return [{"role": ROLES[n % 2], "content": sentence(n)} for n in range(count)]
+
+
 def through_client(bench, client, size):
     def timed(action, samples=9, **options):
         bench.drain()
         return bench.time(action, samples, **{"warm_up": 1, **options}).p50
 
-    def refill(_):
-        client.batch(puts("erased", size))
-        bench.drain()
-
     def search(namespace, n, **options):
-        found = client.search([namespace], query=f"proxy refund {n}", **options)
+        found = client.search([namespace], query=question(n), **options)
         assert (len(found["items"]), found["complete"]) == (10, True)
 
     yield "get", timed(lambda n: client.get(["one"], f"k{n % size}"))
+    yield "update", timed(lambda n: client.update(["one"], f"k{n % size}", {"seen": n}))
+    yield "modify", timed(lambda n: client.modify(["one"], f"k{n % size}", lambda v: v | {"n": n}))
+    yield "latest 10", timed(lambda _: client.search(["one"], order="newest", scope="exact"))
+    yield "count", timed(lambda _: client.count(["one"]))
+    yield "recall", timed(lambda n: client.recall(["one"], question(n)))
     yield "listing of half", timed(lambda _: client.search(["one"], limit=size // 2))
     yield "filtered search, 5% match", timed(lambda n: search("one", n, filter=OPEN))
     yield "hybrid search", timed(lambda n: search("one", n + 20, mode="hybrid"))
     yield "search of 10 or 100 namespaces", timed(lambda n: search("many", n, scope="prefix"))
     yield "batch", timed(lambda _: client.batch(puts("erased", size)), 1, warm_up=0)
-    yield "erase", timed(lambda _: client.erase(["erased"]), 1, warm_up=0, prepare=refill)
+    yield "erase, 5% match", timed(lambda _: client.erase(["erased"], filter=OPEN), 1, warm_up=0)
+    yield "erase", timed(lambda _: client.erase(["erased"]), 1, warm_up=0)
+    yield "import", timed(lambda _: client.import_items(items(size)), 1, warm_up=0)
+    yield (
+        "add_messages",
+        timed(lambda _: client.add_messages(["erased"], messages(size)), 1, warm_up=0),
+    )
+    client.erase(["erased"])
 
 
 def through_cli(bench, size, file):
@@ -56,27 +73,31 @@ def through_cli(bench, size, file):
             lambda _: subprocess.run(command, check=True, capture_output=True), samples, warm_up=0
         ).p50
 
-    lines = ({name: put[name] for name in put.keys() - {"op"}} for put in puts("erased", size))
-    file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    file.write_text("".join(json.dumps(line) + "\n" for line in items(size)))
     yield "get", timed("get", "one", "k1")
+    yield "update", timed("update", "one", "k1", '{"seen": 0}')
+    yield "latest 10", timed("search", "one", "--order=newest")
+    yield "count", timed("count", "one")
+    yield "recall", timed("recall", "one", question(0))
     yield "listing of half", timed("search", "one", "--limit", size // 2)
     yield "filtered search, 5% match", timed("search", "one", "proxy", "--filter", json.dumps(OPEN))
     yield "hybrid search", timed("search", "one", "proxy refund", "--mode=hybrid")
     yield "search of 10 or 100 namespaces", timed("search", "many", "proxy", "--scope=prefix")
     yield "import", timed("import", file, samples=1)
     yield "export", timed("export", "erased")
+    yield "erase, 5% match", timed("erase", "erased", "-y", "--filter", json.dumps(OPEN), samples=1)
     yield "erase", timed("erase", "erased", "--yes", samples=1)
+    file.write_text(json.dumps(messages(size)))
+    yield "add_messages", timed("add", "erased", file, samples=1)
 
 
-async def through_mcp(url):
+async def through_mcp(url, tool, arguments_of):
     arguments = ["-m", "dynamem", "mcp", "--namespace=one", f"--url={url}"]
     times = []
     async with Client(StdioServerParameters(command=sys.executable, args=arguments)) as mcp:
         for n in range(10):
             started = time.perf_counter()
-            assert not (
-                await mcp.call_tool("recall", {"query": f"proxy refund {n}", "limit": 10})
-            ).is_error
+            assert not (await mcp.call_tool(tool, arguments_of(n))).is_error
             times.append((time.perf_counter() - started) * 1000)
     return statistics.median(times)
 
@@ -108,7 +129,12 @@ def measure(size, file):
         for name, client in clients.items():
             yield from ((work, name, p50) for work, p50 in through_client(bench, client, size))
         yield from ((work, "CLI", p50) for work, p50 in through_cli(bench, size, file))
-        yield "hybrid search", "MCP", asyncio.run(through_mcp(bench.url))
+        for work, tool, arguments in (
+            ("recall", "recall", lambda n: {"query": question(f"mcp {n}"), "limit": 10}),
+            ("latest 10", "list", lambda _: {"limit": 10}),
+        ):
+            bench.drain()
+            yield work, "MCP", asyncio.run(through_mcp(bench.url, tool, arguments))
 
 
 if __name__ == "__main__":

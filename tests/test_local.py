@@ -35,6 +35,9 @@ def test_the_demo_ranks_the_proxy_first_and_moves_its_expiry_alone():
 
     assert ranking[0].split()[1] == "proxy"
     assert [row.split()[-2] for row in expiries] == ["+72", "+0", "+0"]
+    context = printed[printed.index("<memories>") :]
+    assert context.index("Lisbon marathon") < context.index("left knee")
+    assert "boiler" not in context
 
 
 def test_memories_outlive_a_restart_and_the_pipeline_goes_on(
@@ -144,6 +147,23 @@ def test_the_quick_vector_search_equals_ministacks_own(function):
         assert len(quick) == 10
         assert quick == [{**hit, "Score": pytest.approx(hit["Score"], abs=1e-5)} for hit in slow]
     assert dynamodb._search_vectors(request | {"TopK": 101})[0] == 400
+
+
+@pytest.mark.parametrize(
+    "odd_one",
+    [{"N": "0.500"}, {"N": "1e200"}, {"N": "x"}, {"N": 1}, {"S": "1"}, {"N": "1", "S": "1"}],
+)
+def test_a_long_list_of_numbers_is_checked_and_stored_as_ministack_would(odd_one):
+    stock, quick = stock_dynamodb(), stock_dynamodb()
+    speed_up_vectors(quick)
+    key, replies = {"TableName": "table", "Key": encode_row({"PK": "a", "SK": "b"})}, []
+    for dynamodb in (stock, quick):
+        numbers = {"L": [{"N": "-0.10"} for _ in range(20)] + [dict(odd_one)]}
+        update = {"UpdateExpression": "SET v = :v", "ExpressionAttributeValues": {":v": numbers}}
+        dynamodb._create_table({"TableName": "table", **table_properties(indexed=False)})
+        replies.append([dynamodb._update_item(key | update)[::2], dynamodb._get_item(key)[::2]])
+
+    assert replies[0] == replies[1]
 
 
 def keyed_by(*names):

@@ -1,8 +1,8 @@
-"""`dynamem demo`: the pipeline from end to end, on a local stack."""
+"""`dynamem demo`: the pipeline from end to end, and then a conversation, on a local stack."""
 
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from dynamem.cli.output import preview, print_table, say
 from dynamem.client.memory_client import MemoryClient
@@ -18,6 +18,28 @@ _MEMORIES = {
 }
 _QUESTION = "Why does my connection drop after a minute of inactivity?"
 
+_USER = ("users", "ann")
+_CHAT = {  # By how many days ago it was said.
+    35: [
+        ("user", "I have started training for the Lisbon marathon in October."),
+        ("assistant", "Good luck! How far are your long runs at the moment?"),
+        ("user", "About 14 km, on Sundays."),
+    ],
+    21: [
+        ("user", "Can you suggest a quick dinner? I am vegetarian."),
+        ("assistant", "Chickpea curry takes twenty minutes."),
+    ],
+    8: [
+        ("user", "My left knee has been sore since the last long run."),
+        ("assistant", "Rest it for a week, and see a physiotherapist if it lasts."),
+    ],
+    2: [
+        ("user", "The boiler is being serviced on Thursday."),
+        ("assistant", "I will keep that morning free."),
+    ],
+}
+_PROMPT = "How should I plan next week's running?"
+
 
 def run_demo() -> None:
     say("Starting the stack on this machine (the first run downloads a 23 MB model)...")
@@ -27,6 +49,7 @@ def run_demo() -> None:
         say(f"Ready in {time.monotonic() - started:.1f} s at {stack.url}")
         _store(client)
         _recall(client)
+        _converse(client)
     say()
     say("Stopped. `dynamem local` keeps such a stack running.")
 
@@ -63,6 +86,22 @@ def _recall(client: MemoryClient) -> None:
     )
 
 
+def _converse(client: MemoryClient) -> None:
+    _heading("4. Add a conversation that went on for five weeks.")
+    for days_ago, turns in _CHAT.items():
+        at = datetime.now(UTC) - timedelta(days=days_ago)
+        messages = [{"role": role, "content": text, "at": at} for role, text in turns]
+        client.add_messages(_USER, messages, session=f"{at:%F}")
+        for role, text in turns:
+            say(f"{at:%F}  {role:<9}  {text}")
+    for item in client.items(_USER):
+        _wait_for(client, item["key"], lambda item: item["index_state"] == "indexed", _USER)
+
+    _heading(f"5. Recall the context for a prompt: {_PROMPT}")
+    for line in client.recall(_USER, _PROMPT, limit=4)["context"].splitlines():
+        say(line)
+
+
 def _move(before: Item, after: Item) -> tuple[str, ...]:
     old, new = (datetime.fromisoformat(item["expires_at"] or "") for item in (before, after))
     minutes = (new - old).total_seconds() / 60
@@ -74,10 +113,15 @@ def _heading(text: str) -> None:
     say(text)
 
 
-def _wait_for(client: MemoryClient, key: str, is_ready: Callable[[Item], bool]) -> Item:
+def _wait_for(
+    client: MemoryClient,
+    key: str,
+    is_ready: Callable[[Item], bool],
+    namespace: tuple[str, ...] = _NAMESPACE,
+) -> Item:
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
-        item = client.get(_NAMESPACE, key, refresh_ttl=False)
+        item = client.get(namespace, key, refresh_ttl=False)
         if item and is_ready(item):
             return item
         time.sleep(0.1)

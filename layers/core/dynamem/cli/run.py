@@ -11,7 +11,7 @@ from dynamem.cli.output import note, print_json, say
 
 
 def demo() -> None:
-    """Store and recall three memories on a local stack."""
+    """Show the pipeline, and a conversation recalled, on a local stack."""
     extras.require("local")
     from dynamem.cli.demo import run_demo
 
@@ -73,7 +73,7 @@ def mcp(
     url: Url = None,
     stack: Stack = None,
 ) -> None:
-    """Serve remember, recall and forget over MCP (stdio)."""
+    """Serve remember, recall, list and forget over MCP (stdio)."""
     extras.require("mcp")
     from dynamem.adapters.mcp import build_server
 

@@ -61,20 +61,57 @@ def speed_up_vectors(dynamodb: Any) -> None:
         except ValueError:
             return stock_copy.deepcopy(value)
 
-    def size(value: Any) -> Any:
-        """Measure a list of numbers in one pass. Every page of a read measures all its rows."""
-        if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("L"), list):
-            with suppress(KeyError, TypeError):  # It holds something other than numbers.
-                numbers = map(itemgetter("N"), value["L"])
-                return 3 + len(value["L"]) + sum(map(number_size, numbers))
-        return stock_size(value)
-
-    stock_copy, stock_size = dynamodb.copy, dynamodb._attribute_value_size
-    number_size = lru_cache(2**17)(dynamodb._number_size_bytes)
-    dynamodb._attribute_value_size = size
+    stock_copy = dynamodb.copy
+    _skip_through_lists_of_numbers(dynamodb)
     dynamodb.copy = SimpleNamespace(copy=stock_copy.copy, deepcopy=deepcopy)
     dynamodb._search_vectors = search
     dynamodb._VECTOR_ALLOCATION_SECONDS = dynamodb._VECTOR_BACKFILL_SECONDS = 0
+
+
+def _skip_through_lists_of_numbers(dynamodb: Any) -> None:
+    """MiniStack walks a row several times for each write and read, with calls for every number.
+
+    Vectors repeat the same few thousand numbers. Anything else, and any fault, is left to it.
+    """
+    size_of, canonical, error_in = (
+        lru_cache(2**17)(getattr(dynamodb, name))
+        for name in ("_number_size_bytes", "_ddb_canonicalize_number", "_number_error")
+    )
+    stock_validate = dynamodb._validate_attribute_value
+    stock_size, stock_error = dynamodb._attribute_value_size, dynamodb._attribute_value_error
+    stock_level = dynamodb._nesting_level
+
+    def size(value: Any) -> Any:
+        numbers = _long_list_of_numbers(value)
+        return 3 + len(numbers) + sum(map(size_of, numbers)) if numbers else stock_size(value)
+
+    def level(value: Any, depth: int = 1) -> Any:
+        return depth + 1 if _long_list_of_numbers(value) else stock_level(value, depth)
+
+    def error(value: Any) -> Any:
+        numbers = _long_list_of_numbers(value)
+        return None if numbers and not any(map(error_in, numbers)) else stock_error(value)
+
+    def validate(name: str, value: Any, _depth: int = 1) -> Any:
+        spelled = list(map(canonical, _long_list_of_numbers(value))) if _depth == 1 else []
+        if not spelled or None in spelled:
+            return stock_validate(name, value, _depth)
+        value["L"] = [{"N": number} for number in spelled]
+        return None
+
+    dynamodb._attribute_value_size, dynamodb._nesting_level = size, level
+    dynamodb._attribute_value_error, dynamodb._validate_attribute_value = error, validate
+
+
+def _long_list_of_numbers(value: Any) -> list[str]:
+    """Return the digits of each, or nothing if the value is anything else."""
+    elements = value.get("L") if isinstance(value, dict) and len(value) == 1 else None
+    if isinstance(elements, list) and len(elements) >= 16:
+        with suppress(KeyError, TypeError):
+            numbers = list(map(itemgetter("N"), elements))
+            if set(map(type, numbers)) == {str} and sum(map(len, elements)) == len(elements):
+                return numbers
+    return []
 
 
 def _distances(function: str, query: Any, vectors: list[Any]) -> Any:
