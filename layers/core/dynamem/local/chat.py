@@ -6,6 +6,7 @@ import httpx
 
 from dynamem.local.emulator.converse import to_chat_request, to_converse_reply
 from dynamem.local.model import Invoke, Reply, error_reply
+from dynamem.local.slow_calls import shared_with_retries
 
 _TIMEOUT = httpx.Timeout(600, connect=5)  # A model on a CPU can take minutes.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
@@ -34,7 +35,7 @@ def chat_with(url: str, model: str) -> Invoke:
             return _unavailable("did not answer with a chat completion")
         return Reply(200, {"content-type": "application/json"}, json.dumps(answer).encode())
 
-    return converse
+    return shared_with_retries(converse)
 
 
 def _unavailable(what: str) -> Reply:
