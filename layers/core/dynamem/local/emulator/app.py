@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from dynamem.local.database import Database, NotSaved, Tables
 from dynamem.local.emulator.expiry import respell_identity_for_get_records, take_over_expiry
 from dynamem.local.emulator.indexes import report_index_status
+from dynamem.local.emulator.permissions import authorise_converse_as_aws_does
 from dynamem.local.emulator.queries import speed_up_queries
 from dynamem.local.emulator.saving import keep_in
 from dynamem.local.emulator.templates import accept_our_template
@@ -48,6 +49,7 @@ def configure(port: int, scratch: Path) -> None:
         LAMBDA_EXECUTOR="local",
         LOG_LEVEL=os.environ.get("DYNAMEM_LOCAL_LOG", "ERROR"),
         PERSIST_STATE="0",
+        POWERTOOLS_LOG_LEVEL="INFO",  # Or the functions would take LOG_LEVEL for their own.
         SFTP_ENABLED="0",
         STATE_DIR=str(scratch),
         TMPDIR=str(scratch),
@@ -62,7 +64,7 @@ class Emulator:
     def __init__(self, invoke_model: Invoke, converse: Invoke, worker_group: int) -> None:
         """Lambda's workers are started in the process group `worker_group`."""
         from ministack import app
-        from ministack.core import lambda_runtime
+        from ministack.core import iam_actions, lambda_runtime
         from ministack.services import bedrock_runtime, dynamodb, dynamodb_streams, lambda_svc
         from ministack.services.cloudformation import provisioners
 
@@ -86,6 +88,7 @@ class Emulator:
             setattr(bedrock_runtime, name, partial(_call_model, invoke))
 
         accept_our_template(provisioners, lambda_svc)
+        authorise_converse_as_aws_does(iam_actions)
         speed_up_vectors(dynamodb)
         speed_up_queries(dynamodb)
         report_index_status(dynamodb)
