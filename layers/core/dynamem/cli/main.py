@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dynamem.cli import bulk, conversations, find, memories, operate, run
+from dynamem.cli import bulk, check, conversations, find, memories, operate, run
 from dynamem.cli.output import note, say
 from dynamem.extras import MissingExtra
 from dynamem.rules.errors import DynamemError, NoTextWarning
@@ -42,6 +42,7 @@ for command in (
     memories.erase,
     bulk.import_,
     bulk.export,
+    check.check,
     operate.status,
     operate.setup,
     operate.backfill,

@@ -1,0 +1,149 @@
+"""The command that proves a deployed stack."""
+
+import json
+import os
+import signal
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dynamem.cli.options import AsJson, Url, aws_session, labels
+from dynamem.cli.output import note, print_json, say
+from dynamem.clock import Clock
+from dynamem.rules.errors import DynamemError, Unavailable
+from dynamem.rules.namespaces import Namespace
+
+if TYPE_CHECKING:
+    from dynamem.operations.check import Check
+    from dynamem.operations.check_gateway import Api
+    from dynamem.operations.check_results import Result
+
+# The refresh queue gathers a batch for 20 seconds, and facts wait for 30 by default.
+WAIT_SECONDS = 50
+
+_TIMEOUT = 35  # API Gateway gives up at 30.
+
+
+def check(
+    url: Url = None,
+    stack: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A stack, to check in every way. Or set DYNAMEM_STACK."),
+    ] = None,
+    namespace: Annotated[
+        str, typer.Option(metavar="PARENT", help="Work under this one, where grants require it.")
+    ] = "",
+    wait: Annotated[
+        int, typer.Option(min=1, max=600, metavar="SECONDS", help="For the background work.")
+    ] = WAIT_SECONDS,
+    as_json: AsJson = False,
+) -> None:
+    """Prove that a stack works, in about a minute. Exits with 1 if anything fails."""
+    if not url and not stack:
+        url, stack = os.environ.get("DYNAMEM_URL"), os.environ.get("DYNAMEM_STACK")
+    if bool(url) == bool(stack):
+        raise typer.BadParameter(
+            "give one of --url and --stack, or set one of DYNAMEM_URL and DYNAMEM_STACK"
+        )
+    prepared = prepare(url, stack, labels(namespace) if namespace else (), wait, Clock())
+    results: list[Result] = []
+
+    def report(result: "Result") -> None:
+        results.append(result)
+        if not as_json:
+            say(_line(result))
+
+    note(f"checking in the namespace {'.'.join(prepared.namespace)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it, too, erases.
+    prepared.run(report)
+    is_passed = all(result.outcome != "failed" for result in results)
+    if as_json:
+        checks = [result._asdict() for result in results]
+        print_json({"passed": is_passed, "namespace": prepared.namespace, "checks": checks})
+    else:
+        _summarise(results)
+    if not is_passed:
+        raise typer.Exit(1)
+
+
+def prepare(
+    url: str | None, name: str | None, parent: Namespace, wait: float, clock: Clock
+) -> "Check":
+    from dynamem.client.invoke import InvokeTransport, stack_outputs
+    from dynamem.client.portable import PortableSession
+    from dynamem.operations.check import Check, own_namespace
+    from dynamem.operations.check_results import is_denied, remedy_for
+    from dynamem.operations.check_stack import DeployedStack
+
+    namespace, token = own_namespace(parent), os.environ.get("DYNAMEM_TOKEN") or None
+    if not name:
+        return Check(_api(url or "", token, None), None, None, False, namespace, wait, clock)
+    session = aws_session()
+    try:
+        outputs = stack_outputs(session, name)
+    except DynamemError as error:
+        if is_denied(error):
+            raise Unavailable(f"{error.message}; {remedy_for(error)}, or give --url") from error
+        raise
+    stack = DeployedStack(session, name, outputs)
+    takes_tokens = bool(stack.parameters["JwtIssuer"])
+    api = _api(stack.url, token if takes_tokens else None, session)
+    invoke = InvokeTransport(PortableSession(session), outputs, _TIMEOUT)
+    return Check(api, invoke, stack, takes_tokens and not token, namespace, wait, clock)
+
+
+def _api(url: str, token: str | None, session: Any) -> "Api":
+    import httpx
+
+    from dynamem.client.http import HttpTransport
+    from dynamem.operations.check_gateway import Answer, Api
+    from dynamem.rules.errors import Unreachable
+    from dynamem.rules.operations import OPERATIONS
+
+    # Its own connections and signer, so that these requests differ only in what is being checked.
+    transport, url = HttpTransport(url, token, session, _TIMEOUT), url.rstrip("/")
+
+    def request(method: str, path: str, **options: Any) -> Answer:
+        try:
+            reply = transport._http.get().request(method, url + path, **options)
+        except httpx.RequestError as error:
+            raise Unreachable(f"no reply from {url}: {type(error).__name__}") from error
+        return Answer(reply.status_code, reply.text)
+
+    def signed_delete(fields: object) -> Answer:
+        path, body = OPERATIONS["delete"].path, json.dumps(fields).encode()
+        headers = transport._credentials("DELETE", url + path, body)
+        headers["content-type"] = "application/json"
+        return request("DELETE", path, content=body, headers=headers)
+
+    return Api(transport, transport._is_local, signed_delete, request)
+
+
+def _line(result: "Result") -> str:
+    took = "" if result.seconds is None else f"{result.seconds * 1000:,.0f} ms"
+    if result.outcome == "passed":
+        return f"{'ok':<12} {result.name:<26} {took:>9}  {result.detail}".rstrip()
+    outcome = "FAILED" if result.outcome == "failed" else result.outcome
+    return f"{outcome:<12} {result.name:<26} {took:>9}".rstrip()
+
+
+def _summarise(results: Sequence["Result"]) -> None:
+    """One fault often fails many checks, so each cause is given once."""
+    for outcome, why, what in (("not checked", "why", "to check"), ("failed", "cause", "remedy")):
+        groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in results:
+            if result.outcome == outcome:
+                groups[result.detail.partition(" (request ")[0], result.remedy].append(result)
+        for group in groups.values():
+            say()
+            say(f"{outcome}: {', '.join(result.name for result in group)}")
+            say(f"  {why}: {group[0].detail}")
+            if group[0].remedy:
+                say(f"  {what}: {group[0].remedy}")
+    counts = Counter(result.outcome for result in results)
+    say()
+    say(
+        f"{counts['passed']} passed, {counts['failed']} failed, {counts['not checked']} not checked"
+    )
