@@ -149,8 +149,9 @@ def store_bill(make, dimensions=1024, ttl=MONTH, topics=None, **env):
 
 
 def facts_bill(turns, recalls_per_turn, gap):
-    """A user's second month, by days from its middle: each day, turns of two messages, `gap` seconds apart.
+    """A user's second month, by days from its middle.
 
+    Each day has turns of two messages, `gap` seconds apart.
     Return our bill, and AgentCore Memory's for the same events, retrievals and records.
     """
     aws, client, wait = ours(FACTS_MODEL_ID=NOVA_LITE)

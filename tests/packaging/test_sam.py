@@ -29,6 +29,7 @@ FUNCTIONS = {
     "search": ("SearchFunction", ["CoreLayer", "LangchainLayer"]),
     "embed": ("EmbedFunction", ["CoreLayer", "LangchainLayer"]),
     "refresh_ttl": ("RefreshTtlFunction", ["CoreLayer"]),
+    "extract": ("ExtractFunction", ["CoreLayer", "LangchainLayer"]),
 }
 MEGABYTE = 1024 * 1024
 
@@ -94,7 +95,7 @@ def test_the_layers_hold_every_import_that_the_handlers_make(runnable_build):
         for node in ast.walk(ast.parse(file.read_text())):  # Those inside functions too.
             if isinstance(node, ast.Import | ast.ImportFrom):
                 modules |= {getattr(node, "module", None) or alias.name for alias in node.names}
-    for_clients = ("dynamem.client", "dynamem.stores")
+    for_clients = ("dynamem.client", "dynamem.adapters")
     wanted = ", ".join(sorted(name for name in modules if not name.startswith(for_clients)))
     command, env = isolated(runnable_build, "embed", "-c", f"import {wanted}")
 
@@ -166,7 +167,7 @@ def test_every_sample_event_runs_under_lambdas_runtime(
             (tmp_path / found.name).symlink_to(found)
     assert (tmp_path / awslambdaric.__name__).exists()
     replies = {}
-    with local_stack(f"--bedrock-url={model.url}") as stack:
+    with local_stack(f"--bedrock-url={model.url}", "--parameter=FactsModelId=unused") as stack:
         overrides = json.loads(Path("events/env.json").read_text())["Parameters"]
         monkeypatch.setenv("AWS_ENDPOINT_URL", stack.aws_endpoint)
         declared = stack_environment(boto3.Session(), stack.stack)
@@ -191,10 +192,11 @@ def test_every_sample_event_runs_under_lambdas_runtime(
         assert table.get_item(Key=session)["Item"]["expires_at"] == 4102444801
 
     assert replies.keys() == {event.stem for event in Path("events").iterdir()} - {"env"}
-    assert (replies["items-http-put"], replies["items-direct-put"]) == ({"statusCode": 204}, None)
+    assert (replies["items-http-put"]["statusCode"], replies["items-direct-put"]) == (204, None)
     assert json.loads(replies["items-http-get"]["body"])["key"] == "proxy"
     assert replies["items-direct-namespaces"] == {"namespaces": [["support", "acme"]]}
     assert json.loads(replies["search-http"]["body"])["items"][0]["key"] == "proxy"
     assert replies["search-direct"]["items"][0]["key"] == "proxy"
-    for name in ("embed-stream", "embed-sqs-retry", "refresh_ttl-sqs"):
+    assert replies["search-direct-recall"]["items"][0]["key"] == "proxy"
+    for name in ("embed-stream", "embed-sqs-retry", "refresh_ttl-sqs", "extract-sqs"):
         assert replies[name] == {"batchItemFailures": []}
