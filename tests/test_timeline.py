@@ -95,10 +95,12 @@ def test_a_memory_that_was_refreshed_at_the_last_moment_is_still_counted(rig):
 def test_the_pipeline_respells_a_raw_rows_time_so_that_it_sorts(rig):
     rig.raw_put("u", "later", {"text": "a"}, created_at="2020-01-01T23:00:00-05:00")
     rig.raw_put("u", "earlier", {"text": "a"}, created_at="2020-01-02 01:00")
+    rig.raw_put("u", "comma", {"text": "a"}, created_at="2020-01-03T00:00:00,900000+00:00")
+    rig.raw_put("u", "point", {"text": "a"}, created_at="2020-01-03T00:00:00.100000+00:00")
     rig.raw_put("u", "now", {"no": "text"})
     rig.settle()
 
-    assert rig.keys_for(NS, order="oldest") == ["earlier", "later", "now"]
+    assert rig.keys_for(NS, order="oldest") == ["earlier", "later", "point", "comma", "now"]
 
 
 def test_a_filtered_erase_that_runs_out_of_time_goes_on_where_it_stopped(rig):

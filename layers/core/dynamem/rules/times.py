@@ -36,7 +36,8 @@ def respell(stored: str | None) -> str | None:
     """Return a time that another writer stored, in our spelling; None if it is not ISO 8601."""
     try:
         moment = datetime.fromisoformat(stored := stored or "")
-        if len(stored) in (25, 32) and stored[7:11:3] == "-T" and stored.endswith("+00:00"):
+        marks = stored[4:20:3], len(stored)
+        if marks in (("--T::+", 25), ("--T::.", 32)) and stored.endswith("+00:00"):
             return stored  # Spelled our way already. Printing a time takes ten times as long.
         return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
     except (ValueError, OverflowError):
