@@ -58,7 +58,8 @@ def document():
         if name == "get":
             entry["parameters"] = [*place, in_query("refresh_ttl", type="boolean")]
         if name == "delete":
-            entry["parameters"] = [{**parameter, "required": False} for parameter in place]
+            parameters = [*place, in_query("if_version", type="string")]
+            entry["parameters"] = [{**parameter, "required": False} for parameter in parameters]
         paths.setdefault(operation.path, {})[operation.method.lower()] = entry
     return {
         "openapi": "3.1.0",

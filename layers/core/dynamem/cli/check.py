@@ -103,22 +103,20 @@ def _api(url: str, token: str | None, session: Any) -> "Api":
     from dynamem.rules.operations import OPERATIONS
 
     # Its own connections and signer, so that these requests differ only in what is being checked.
-    transport, url = HttpTransport(url, token, session, _TIMEOUT), url.rstrip("/")
+    transport = HttpTransport(url, token, session, _TIMEOUT)
 
-    def request(method: str, path: str, **options: Any) -> Answer:
+    def request(method: str, path: str, body: bytes = b"", *, signed: bool = False) -> Answer:
         try:
-            reply = transport._http.get().request(method, url + path, **options)
+            reply = transport.send(method, path, body, signed=signed)
         except httpx.RequestError as error:
             raise Unreachable(f"no reply from {url}: {type(error).__name__}") from error
         return Answer(reply.status_code, reply.text)
 
     def signed_delete(fields: object) -> Answer:
-        path, body = OPERATIONS["delete"].path, json.dumps(fields).encode()
-        headers = transport._credentials("DELETE", url + path, body)
-        headers["content-type"] = "application/json"
-        return request("DELETE", path, content=body, headers=headers)
+        body = json.dumps(fields).encode()
+        return request("DELETE", OPERATIONS["delete"].path, body, signed=True)
 
-    return Api(transport, transport._is_local, signed_delete, request)
+    return Api(transport, transport.is_local, signed_delete, request)
 
 
 def _line(result: "Result") -> str:

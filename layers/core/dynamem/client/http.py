@@ -40,10 +40,10 @@ class HttpTransport:
             self._url = httpx.URL(url.rstrip("/"))
         except httpx.InvalidURL:
             self._url = httpx.URL()
-        self._is_local = self._url.host in _LOOPBACK
+        self.is_local = self._url.host in _LOOPBACK
         if not self._url.host or self._url.scheme not in ("https", "http"):
             raise InvalidRequest("url: must start with https://, or http:// for `dynamem local`")
-        if self._url.scheme == "http" and not self._is_local:
+        if self._url.scheme == "http" and not self.is_local:
             raise InvalidRequest("url: plain http would expose credentials and memories; use https")
         self._token = token
         self._has_session = session is not None
@@ -52,22 +52,27 @@ class HttpTransport:
 
     def __call__(self, operation: str, fields: Object) -> Json:
         route = OPERATIONS[operation]
-        url, body, headers = f"{self._url}{route.path}", b"", {}
+        path, body = route.path, b""
         if route.method != "GET" and operation != "delete":
             body = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
-            headers["content-type"] = "application/json"
         elif fields:  # A DELETE's body is dropped by some proxies; its query never is.
             query = {**fields, "namespace": ".".join(fields["namespace"])}
-            url += "?" + urlencode(query, quote_via=quote)
-        headers |= self._credentials(route.method, url, body)
+            path += "?" + urlencode(query, quote_via=quote)
         in_doubt = OutcomeUnknown if route.writes else Unavailable
         try:
-            reply = self._http.get().request(route.method, url, content=body, headers=headers)
+            reply = self.send(route.method, path, body)
         except _NEVER_SENT as error:
             raise Unreachable(f"could not reach {self._url}: {type(error).__name__}") from error
         except httpx.RequestError as error:
             raise in_doubt(f"no reply from {self._url}: {type(error).__name__}") from error
         return _result(reply, in_doubt)
+
+    def send(self, method: str, path: str, body: bytes, *, signed: bool = True) -> httpx.Response:
+        url = f"{self._url}{path}"
+        headers = {"content-type": "application/json"} if body else {}
+        if signed:
+            headers |= self._credentials(method, url, body)
+        return self._http.get().request(method, url, content=body, headers=headers)
 
     def close(self) -> None:
         for connections in self._http.made:
@@ -79,7 +84,7 @@ class HttpTransport:
             if not re.fullmatch(r"[!-~]+", token):
                 raise Unauthorized("the token is empty, or has characters that no token has")
             return {"authorization": f"Bearer {token}"}
-        if self._is_local and not self._has_session and "AWS_ACCESS_KEY_ID" not in os.environ:
+        if self.is_local and not self._has_session and "AWS_ACCESS_KEY_ID" not in os.environ:
             return {}  # `dynamem local` needs no account, so none is looked for.
         return self._signer.get()(method, url, body)
 
