@@ -93,8 +93,7 @@ def unread(stack: Stack, conversation: Conversation) -> int:
     """Count the user messages that extraction has yet to finish. Only the table tells."""
     return sum(
         not memory.extracted or memory.extracted.endswith(PARTLY)
-        for page in stack.memories.pages(conversation.namespace, prefix=MESSAGE_PREFIX)
-        for memory in page
+        for memory in stack.memories.with_key_prefix(conversation.namespace, MESSAGE_PREFIX)
         if (message := as_message(memory)) and message.role == "user"
     )
 
