@@ -1,6 +1,7 @@
 """Peak memory of each function on its largest inputs, and of import and export. Linux only."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -27,8 +28,9 @@ HANDLER = """
 import json, runpy, types
 context = types.SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: 240_000)
 reply = runpy.run_path(f"functions/{sys.argv[1]}/app.py")["handler"](json.load(sys.stdin), context)
-assert reply.get("statusCode", 200) in (200, 204, 413) and not reply.get("batchItemFailures"), reply
+assert not reply.get("batchItemFailures"), reply
 json.dumps(reply)
+print("status", reply.get("statusCode", 200))
 """
 
 
@@ -36,14 +38,16 @@ def peak(code, *arguments, stdin=""):
     command = [sys.executable, "-c", PEAK + code, *map(str, arguments)]
     result = subprocess.run(command, input=stdin, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr + result.stdout
-    return int(result.stderr.split()[-1]) // 1024
+    refusal = re.search(r"^status ([45]\d\d)$", result.stdout, re.M)
+    megabytes = f"{int(result.stderr.split()[-1]) // 1024} MB"
+    return f"{megabytes} (answered {refusal[1]})" if refusal else megabytes
 
 
 def function_peaks(value):
     def run(function, event):
         started = time.monotonic()
         megabytes = peak(HANDLER, function, stdin=json.dumps(event))
-        return f"{megabytes} MB, {time.monotonic() - started:.0f} s"
+        return f"{megabytes}, {time.monotonic() - started:.0f} s"
 
     def search(**fields):
         return run(

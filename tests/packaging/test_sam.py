@@ -167,7 +167,9 @@ def test_every_sample_event_runs_under_lambdas_runtime(
             (tmp_path / found.name).symlink_to(found)
     assert (tmp_path / awslambdaric.__name__).exists()
     replies = {}
-    with local_stack(f"--bedrock-url={model.url}", "--parameter=FactsModelId=unused") as stack:
+    with local_stack(
+        f"--bedrock-url={model.url}", "--parameter=FactsModelId=amazon.nova-lite-v1:0"
+    ) as stack:
         overrides = json.loads(Path("events/env.json").read_text())["Parameters"]
         monkeypatch.setenv("AWS_ENDPOINT_URL", stack.aws_endpoint)
         declared = stack_environment(boto3.Session(), stack.stack)

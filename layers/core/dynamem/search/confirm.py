@@ -54,7 +54,10 @@ class Confirmer:
             if not any(claim.memory.address in top for claim in claims):
                 return Confirmed(choices, pool)
             if reach > question.count and is_late():
-                raise Unavailable("the indexes are too far behind the table; try again shortly")
+                raise Unavailable(
+                    "ran out of time reading the best matches: the indexes are far behind the "
+                    "table, or the memories are very large; try again, or search fewer namespaces"
+                )
             current = with_similarities(
                 self._reread(question, claims, waiter), vector, self.distance
             )
