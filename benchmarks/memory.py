@@ -70,7 +70,9 @@ def function_peaks(value):
                 },
             ),
         )
-        MemoryClient(bench.url).batch(ops)
+        client = MemoryClient(bench.url)
+        for op in ops:  # One at a time: the back end is too slow to take many of these at once.
+            client.batch([op])
         records = [("memories", ("big:0", str(n)), 0, "INSERT") for n in range(100)]
         yield "embed: 100 records", run("embed", stream_event(records))
         yield "search: 100 hits, all just written", search(query="proxy", limit=100)
